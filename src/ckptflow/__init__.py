@@ -1,0 +1,1 @@
+"""Convert language-model checkpoints between formats, and prove each result right."""

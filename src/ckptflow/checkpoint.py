@@ -1,0 +1,51 @@
+"""Where a checkpoint's files are and where they came from: the `download` stage's record."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal, Protocol
+
+import msgspec
+
+from ckptflow.digests import FileIdentity
+
+TOKENIZER_ABOVE = "../tokenizer.model"
+
+
+class Listing(Protocol):
+    """One folder, on disk or on the Hub."""
+
+    @property
+    def label(self) -> str:
+        """How messages name the folder."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """Its files, as relative names. Subfolders may be left out; `TOKENIZER_ABOVE` is listed if it exists."""
+
+    def fetch(self, name: str) -> Path:
+        """The absolute local path of a listed file, which is downloaded first if need be."""
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """The files that a conversion reads, each as name -> absolute path."""
+
+    format: str  # the on-disk convention; `hf` stands for gptj and codegen too
+    weights: dict[str, str]
+    configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
+    tokenizer: dict[str, str]  # with the chat template and generation_config.json
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What identifies a source anywhere and at any time: no local path, no time, no credential."""
+
+    kind: Literal["local", "hub", "url"]
+    address: str | None = None  # hf://ORG/REPO[/FILE], hf://datasets/…, or a URL without credentials or query
+    commit: str | None = None
+    license: str | None = None  # the id in the source's model card
+    files: dict[str, FileIdentity] = {}  # the content, unless a commit already pins it
+
+
+class Source(msgspec.Struct, frozen=True):
+    checkpoint: Checkpoint
+    origin: Origin
+    tokenizer_origin: Origin | None = None  # set when the tokenizer comes from elsewhere

@@ -1,0 +1,76 @@
+"""Small JSON and YAML files: users' configs, and the records that stages hand to each other."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ckptflow.errors import InputError
+
+T = TypeVar("T")
+
+MAX_DOCUMENT_BYTES = 16 << 20
+
+
+def read_mapping(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> dict[str, Any]:
+    """Parse a JSON or YAML file, by its suffix, that someone else wrote."""
+    size = path.stat().st_size
+    if size > limit:
+        raise InputError(f"{path}: {size:,} bytes is past the limit of {limit:,} for such a file")
+    document = _parse_yaml(path) if path.suffix in (".yaml", ".yml") else _parse_json(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected a mapping of names to values")
+    return document
+
+
+def _parse_json(path: Path) -> object:
+    import json  # unlike msgspec, takes a byte-order mark and the NaN that Python writers emit
+
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from error
+
+
+def _parse_yaml(path: Path) -> object:
+    import yaml
+
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def as_type(value: object, kind: type[T], where: object) -> T:
+    """Check parsed data against a type; numbers written as text are taken as numbers."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def to_json(value: object) -> bytes:
+    """Indented JSON with sorted keys, so that equal values give equal bytes."""
+    return msgspec.json.format(msgspec.json.encode(value, order="deterministic"), indent=2) + b"\n"
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: not a valid {kind.__name__.lower()} record: {error}") from error
+
+
+def write_record(path: Path, record: object) -> None:
+    """Replace `path` atomically, flushed to disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(to_json(record))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,35 @@
+"""`manifest.json`: what a result folder holds and how it was made. Equal inputs give equal bytes."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ckptflow.checkpoint import Origin
+from ckptflow.digests import FileIdentity
+from ckptflow.documents import read_record
+from ckptflow.errors import InputError
+from ckptflow.settings import Level, Overrides, Target
+
+MANIFEST = "manifest.json"
+SCHEMA_VERSION = 1
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    schema_version: int
+    source: Origin
+    tokenizer_source: Origin | None
+    target: Target
+    overrides: Overrides
+    model: dict[str, Any]  # the family and its hyper-parameters
+    tools: dict[str, str]  # versions; always has "ckptflow"
+    files: dict[str, FileIdentity]  # every file of the folder but this one
+    notes: list[str]  # what the format could not hold
+    verification: Level = "none"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    manifest = read_record(folder / MANIFEST, Manifest)
+    if manifest.schema_version > SCHEMA_VERSION:
+        raise InputError(f"{folder / MANIFEST}: written by a later ckptflow; upgrade to read it")
+    return manifest
