@@ -35,6 +35,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
 
 
+class Copy(msgspec.Struct, frozen=True):
+    """A file that goes into a result byte for byte."""
+
+    path: str
+
+
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """What identifies a source anywhere and at any time: no local path, no time, no credential."""
 

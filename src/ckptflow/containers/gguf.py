@@ -1,0 +1,145 @@
+"""GGUF: typed key-values, tensor records, then aligned data.
+
+The reader is ours because the `gguf` package's takes seconds over a vocabulary, and sets no limits.
+"""
+
+import io
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ckptflow.containers.stored import (
+    MAX_HEADER_BYTES,
+    MAX_TENSORS,
+    Stored,
+    check_limit,
+    check_spans,
+    row_major,
+    truncated,
+)
+from ckptflow.containers.writer import Entry, Writer
+from ckptflow.dtypes import DTYPES, byte_size
+from ckptflow.errors import InputError
+
+MAX_ITEMS = 2_000_000  # keys and array items together
+_ALIGNMENT = 32
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_DTYPE_NAMES = {dtype.ggml: name for name, dtype in DTYPES.items()}
+
+
+class _Cursor:
+    def __init__(self, path: Path, file: io.BufferedReader) -> None:
+        self.path, self.file, self.items = path, file, 0
+        self.position = 0
+
+    def take(self, size: int) -> bytes:
+        self.position += size
+        if self.position > MAX_HEADER_BYTES:  # tested inline: this runs twice for each token
+            check_limit(self.path, "the GGUF header's length", self.position, MAX_HEADER_BYTES)
+        data = self.file.read(size)
+        if len(data) < size:
+            raise truncated(self.path, self.position)
+        return data
+
+    def integer(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "little")
+
+    def count(self) -> int:
+        count = self.integer(8)
+        self.items += count
+        check_limit(self.path, "the number of metadata items", self.items, MAX_ITEMS)
+        return count
+
+    def values(self, kind: int, count: int) -> list[Any]:
+        if kind == _STRING:
+            take, length = self.take, int.from_bytes
+            return [take(length(take(8), "little")).decode() for _ in range(count)]
+        if kind not in _NUMBERS:
+            raise InputError(f"{self.path}: unknown GGUF value type {kind}; the file is damaged")
+        code = f"<{count}{_NUMBERS[kind]}"
+        return list(struct.unpack(code, self.take(struct.calcsize(code))))
+
+    def value(self, kind: int) -> Any:
+        return self.values(self.integer(4), self.count()) if kind == _ARRAY else self.values(kind, 1)[0]
+
+    def tensor(self) -> tuple[str, tuple[int, ...], str, int]:
+        name, rank = self.value(_STRING), self.integer(4)
+        check_limit(self.path, f"the rank of {name}", rank, 4)
+        shape = tuple(reversed([self.integer(8) for _ in range(rank)]))
+        kind, offset = self.integer(4), self.integer(8)
+        if kind not in _DTYPE_NAMES:
+            from gguf import GGMLQuantizationType
+
+            label = next((known.name for known in GGMLQuantizationType if known == kind), f"unknown type {kind}")
+            raise InputError(
+                f"{self.path}: {name} is {label}; only F32, F16, BF16, Q8_0 and Q4_0 can be read. "
+                "Convert from the unquantised model"
+            )
+        if not shape or shape[-1] % DTYPES[_DTYPE_NAMES[kind]].block:
+            raise InputError(f"{self.path}: {name} has the impossible shape {list(shape)}; the file is damaged")
+        return name, shape, _DTYPE_NAMES[kind], offset
+
+
+@lru_cache(maxsize=2)
+def _parse(path: Path, *_identity: int) -> tuple[dict[str, Any], dict[str, Stored]]:
+    with path.open("rb") as file:
+        cursor = _Cursor(path, file)
+        if cursor.take(4) != b"GGUF" or cursor.integer(4) not in (2, 3):
+            raise InputError(f"{path}: not a little-endian GGUF file of version 2 or 3")
+        tensor_count = cursor.integer(8)
+        check_limit(path, "the tensor count", tensor_count, MAX_TENSORS)
+        try:
+            metadata = {cursor.value(_STRING): cursor.value(cursor.integer(4)) for _ in range(cursor.count())}
+            records = [cursor.tensor() for _ in range(tensor_count)]
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: the GGUF header holds text that is not UTF-8; the file is damaged") from error
+    alignment = metadata.get("general.alignment", _ALIGNMENT)
+    if not isinstance(alignment, int) or alignment < 1:
+        raise InputError(f"{path}: general.alignment is {alignment!r}; the file is damaged")
+    data = cursor.position + -cursor.position % alignment
+    tensors = {name: Stored(str(path), data + at, dtype, shape, row_major(shape)) for name, shape, dtype, at in records}
+    if len(tensors) < len(records) or any(offset % alignment for *_, offset in records):
+        raise InputError(f"{path}: a tensor is listed twice or is not aligned; the file is damaged")
+    check_spans(path, [(t.offset, t.offset + byte_size(t.dtype, t.shape), name) for name, t in tensors.items()])
+    return metadata, tensors
+
+
+def _parse_once(path: Path) -> tuple[dict[str, Any], dict[str, Stored]]:
+    status = path.stat()
+    return _parse(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    return dict(_parse_once(path)[0])
+
+
+def read_tensors(path: Path) -> dict[str, Stored]:
+    return dict(_parse_once(path)[1])
+
+
+class GgufWriter(Writer):
+    def start(self, entries: Sequence[Entry], metadata: dict[str, Any]) -> None:
+        import gguf
+        import numpy as np
+
+        fields, header = dict(metadata), io.BytesIO()
+        writer = gguf.GGUFWriter(None, fields.pop("general.architecture"))
+        for key, value in fields.items():
+            # llama.cpp insists on unsigned counts; the package would make a plain int signed.
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(key, value, kind)
+        for entry in entries:
+            stored_as = gguf.GGMLQuantizationType(DTYPES[entry.dtype].ggml or 0)
+            writer.add_tensor_info(entry.name, entry.shape, np.dtype(np.float32), entry.size, stored_as)
+        writer.fout, writer.state = [header], gguf.WriterState.EMPTY  # type: ignore[list-item]
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        self.write(header.getvalue())
+        self.end()
+
+    def end(self) -> None:
+        self.write(bytes(-self.position % _ALIGNMENT))

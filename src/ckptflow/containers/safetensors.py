@@ -1,0 +1,78 @@
+"""safetensors: a length, a JSON header, then tensors back to back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ckptflow.containers.stored import (
+    MAX_HEADER_BYTES,
+    MAX_RANK,
+    MAX_TENSORS,
+    Stored,
+    check_limit,
+    check_spans,
+    row_major,
+    truncated,
+)
+from ckptflow.containers.writer import Entry, Writer
+from ckptflow.dtypes import DTYPES, byte_size
+from ckptflow.errors import InputError
+
+_Size = Annotated[int, msgspec.Meta(ge=0)]
+_DTYPE_NAMES = {dtype.safetensors: name for name, dtype in DTYPES.items()}
+
+
+class _Record(msgspec.Struct):
+    dtype: str
+    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_RANK)]
+    data_offsets: tuple[_Size, _Size]
+
+
+def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        check_limit(path, "the safetensors header's length", length, MAX_HEADER_BYTES)
+        header = file.read(length)
+    if len(header) < length:
+        raise truncated(path, 8 + length)
+    check_limit(path, "the tensor count", header.count(b'":') // 4, MAX_TENSORS)  # before parsing costs memory
+    try:
+        fields = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
+        fields.pop("__metadata__", None)
+        return 8 + length, {name: msgspec.json.decode(raw, type=_Record) for name, raw in fields.items()}
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: the safetensors header is damaged: {error}") from error
+
+
+def read_tensors(path: Path) -> dict[str, Stored]:
+    data, records = _read_header(path)
+    tensors, spans = {}, [(0, data, "the header")]
+    for name, record in records.items():
+        if record.dtype not in _DTYPE_NAMES:
+            raise InputError(f"{path}: {name} has the unknown dtype {record.dtype!r}")
+        dtype, (start, end) = _DTYPE_NAMES[record.dtype], record.data_offsets
+        if end - start != byte_size(dtype, record.shape):
+            raise InputError(
+                f"{path}: {name} is {dtype} of shape {list(record.shape)}, but its offsets span {end - start:,} bytes; "
+                "the file is damaged"
+            )
+        tensors[name] = Stored(str(path), data + start, dtype, record.shape, row_major(record.shape))
+        spans.append((data + start, data + end, name))
+    check_spans(path, spans, exact=True)
+    return tensors
+
+
+class SafetensorsWriter(Writer):
+    def start(self, entries: Sequence[Entry], metadata: dict[str, Any]) -> None:
+        fields: dict[str, object] = {"__metadata__": {"format": "pt"}}
+        offset = 0
+        for entry in entries:
+            fields[entry.name] = _Record(
+                str(DTYPES[entry.dtype].safetensors), entry.shape, (offset, offset + entry.size)
+            )
+            offset += entry.size
+        header = msgspec.json.encode(fields)
+        header += b" " * (-len(header) % 8)
+        self.write(len(header).to_bytes(8, "little") + header)
