@@ -1,0 +1,7 @@
+"""Where checkpoints come from: a local path, the Hub or a URL. Network libraries are imported only on use."""
+
+from ckptflow.sources.address import Address, parse_address
+from ckptflow.sources.identity import fingerprint
+from ckptflow.sources.pins import describe_pin, pin, refresh_pins
+
+__all__ = ["Address", "describe_pin", "fingerprint", "parse_address", "pin", "refresh_pins"]
