@@ -1,0 +1,21 @@
+"""Tokenizers, chat templates and stop ids: read from any source, written for any target.
+
+Importing this package loads no heavy library, and nothing in it runs code or templates from a checkpoint.
+"""
+
+from ckptflow.tokenizer.description import FILES, TokenIds, Tokenizer
+from ckptflow.tokenizer.exports import Export, export_gguf, export_hf, export_lit_llama, export_litgpt, export_meta
+from ckptflow.tokenizer.reading import describe
+
+__all__ = [
+    "FILES",
+    "Export",
+    "TokenIds",
+    "Tokenizer",
+    "describe",
+    "export_gguf",
+    "export_hf",
+    "export_lit_llama",
+    "export_litgpt",
+    "export_meta",
+]

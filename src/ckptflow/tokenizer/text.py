@@ -1,0 +1,35 @@
+"""The text files of a tokenizer, as editors and Git on Windows may leave them."""
+
+from codecs import BOM_UTF8
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ckptflow.errors import InputError
+
+T = TypeVar("T")
+
+
+def plain(content: bytes) -> bytes:
+    """Without a byte-order mark or CRLF, at which tokenizer libraries fail or misread merges."""
+    content = content.removeprefix(BOM_UTF8)
+    return content.replace(b"\r\n", b"\n") if b"\r" in content else content
+
+
+def damaged(path: Path | str, cause: object) -> InputError:
+    return InputError(f"{path}: damaged tokenizer file ({cause}); fetch it again, or set `tokenizer` to another")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return plain(path.read_bytes()).decode()
+    except UnicodeDecodeError as error:
+        raise damaged(path, "not UTF-8 text") from error
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(plain(path.read_bytes()), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(path, error) from error
