@@ -1,5 +1,6 @@
 """What every request shares: retries, messages without secrets, and our cache."""
 
+import json
 import logging
 import re
 from collections.abc import Callable
@@ -16,7 +17,8 @@ ATTEMPTS = 5
 ATTEMPTS_TO_CONNECT = 3  # no connection at all mostly means no network, which waiting does not cure
 LONGEST_WAIT_SECONDS = 300
 
-_DROPPED = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
+# The client parses some replies before it looks at their status, so a gateway's error page arrives as bad JSON.
+_DROPPED = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError, json.JSONDecodeError)
 
 
 def cache_folder() -> Path:

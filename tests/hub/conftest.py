@@ -1,0 +1,1 @@
+from support.fake_hub import hub, waits  # noqa: F401
