@@ -4,6 +4,7 @@ A GGUF's tokenizer is set up in the same libraries from its metadata, as llama.c
 """
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import msgspec
 from ckptflow.tokenizer import sentencepiece_model
 from ckptflow.tokenizer.description import Tokenizer
 from ckptflow.tokenizer.splitting import LLAMA3_PATTERN, RULES
-from ckptflow.tokenizer.text import damaged, read_text
+from ckptflow.tokenizer.text import damaged, read_json
 from ckptflow.tokenizer.vocabulary import ADDED_TYPES, NORMAL, Vocabulary, unspell
 
 
@@ -61,31 +62,52 @@ def _as_llama_cpp_pieces(tokenizer: Tokenizer, vocabulary: Vocabulary, texts: li
 
 
 def _with_tokenizers(tokenizer: Tokenizer, vocabulary: Vocabulary, texts: list[str]) -> list[list[int]]:
+    """Loads only the merges that these texts can reach: all of LLaMA 3's would take the library 160 MiB."""
+    definition = _from_file(vocabulary) if tokenizer.kind == "tokenizer.json" else _from_rule(tokenizer, vocabulary)
+    if vocabulary.scheme != "other":
+        tokens = set(vocabulary.tokens)
+        unmerged = ("".join(encoding.tokens) for encoding in _run(definition, vocabulary, texts))
+        reachable = {
+            part
+            for text in unmerged
+            for start in range(len(text))
+            for end in range(start + 2, len(text) + 1)
+            if (part := text[start:end]) in tokens
+        }
+        definition["model"]["merges"] = [m for m in vocabulary.all_merges() if m.replace(" ", "") in reachable]
+    return [encoding.ids for encoding in _run(definition, vocabulary, texts)]
+
+
+def _from_file(vocabulary: Vocabulary) -> dict[str, Any]:
+    sections = read_json(vocabulary.path, dict[str, msgspec.Raw])
+    model = msgspec.json.decode(sections.pop("model"), type=dict[str, msgspec.Raw])
+    if vocabulary.scheme != "other":
+        model["merges"] = msgspec.Raw(b"[]")
+    # Copies, so that the file's bytes can be freed.
+    return {key: raw.copy() for key, raw in sections.items()} | {"model": {k: raw.copy() for k, raw in model.items()}}
+
+
+def _from_rule(tokenizer: Tokenizer, vocabulary: Vocabulary) -> dict[str, Any]:
+    rule = RULES[vocabulary.rule or ""]
+    ids = msgspec.Raw(msgspec.json.encode({token: index for index, token in enumerate(vocabulary.tokens)}))
+    return {
+        "normalizer": None if tokenizer.kind == "gguf" else rule.normalizer,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": rule.steps},
+        "model": {"type": "BPE", "ignore_merges": rule.whole_words, "vocab": ids, "merges": []},
+    }
+
+
+def _run(definition: dict[str, Any], vocabulary: Vocabulary, texts: list[str]) -> Iterator[Any]:
     import tokenizers
 
     try:
-        if tokenizer.kind == "tokenizer.json":
-            encoder = tokenizers.Tokenizer.from_str(read_text(vocabulary.path))
-        else:
-            encoder = tokenizers.Tokenizer.from_buffer(_definition(vocabulary, normalise=tokenizer.kind != "gguf"))
+        encoder = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
         encoder.no_padding()
         encoder.no_truncation()
         # Like transformers, add the tokens that only the files beside the vocabulary list.
         known = {token.content for token in encoder.get_added_tokens_decoder().values()}
         added = [token for token in vocabulary.of_type(*ADDED_TYPES) if token not in known]
         encoder.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in added])
-        return [encoder.encode(text, add_special_tokens=False).ids for text in texts]
+        yield from (encoder.encode(text, add_special_tokens=False) for text in texts)
     except Exception as error:  # the library raises no narrower class
         raise damaged(vocabulary.path, error) from error
-
-
-def _definition(vocabulary: Vocabulary, normalise: bool) -> bytes:
-    rule = RULES[vocabulary.rule or ""]
-    ids = {token: index for index, token in enumerate(vocabulary.tokens)}
-    return msgspec.json.encode(
-        {
-            "normalizer": rule.normalizer if normalise else None,
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": rule.steps},
-            "model": {"type": "BPE", "ignore_merges": rule.whole_words, "vocab": ids, "merges": vocabulary.merges},
-        }
-    )

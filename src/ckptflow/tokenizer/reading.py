@@ -12,7 +12,7 @@ from ckptflow.errors import InputError
 from ckptflow.tokenizer import gguf_keys, sentencepiece_model, side_files, tiktoken_model, tokenizer_json
 from ckptflow.tokenizer.description import GENERATION, JSON, MERGES, MODEL, VOCAB, Kind, TokenIds, Tokenizer, merge_ids
 from ckptflow.tokenizer.side_files import SideFiles
-from ckptflow.tokenizer.vocabulary import CONTROL, NORMAL, UNUSED, USER_DEFINED, Vocabulary
+from ckptflow.tokenizer.vocabulary import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, Vocabulary
 
 
 class Contents(NamedTuple):
@@ -26,10 +26,11 @@ class Contents(NamedTuple):
 
     def ids(self, stated: TokenIds, rows: int | None = None) -> TokenIds:
         own = self.vocabulary.ids if self.vocabulary else TokenIds()
-        main = self.named
-        if self.kind == "gguf" or (self.kind == "tokenizer.json" and self.vocabulary and self.vocabulary.add_bos):
-            main = merge_ids(TokenIds(own.bos), main, own)
-        return merge_ids(main, self.generation, stated, own, rows=rows)
+        if self.kind == "tokenizer.json":  # its own are those that it puts around every text
+            main = own, self.named
+        else:
+            main = self.named, own if self.kind == "gguf" else TokenIds(own.bos)
+        return merge_ids(*main, self.generation, stated, own, rows=rows)
 
 
 def describe(
@@ -56,7 +57,7 @@ def describe(
     if GENERATION in files:
         obeyed = merge_ids(contents.generation, rows=rows)
     else:
-        obeyed = stated if stated.stops and gguf is None else merged
+        obeyed = stated if ids != TokenIds() and gguf is None else merged
     return Tokenizer(contents.kind, size, merged, stated, obeyed.stops, files, gguf, scaled_rope)
 
 
@@ -112,3 +113,7 @@ def _add_tokens(vocabulary: Vocabulary, side: SideFiles) -> None:
         is_new = index >= len(vocabulary.tokens) or vocabulary.types[index] == UNUSED
         if is_new or (vocabulary.types[index] != NORMAL and vocabulary.tokens[index] != token):
             vocabulary.add(index, token, CONTROL if token in side.special else USER_DEFINED, path)
+    # transformers 5 leaves the unknown token out of the tokenizer.json that it saves.
+    unnamed = vocabulary.scheme == "pieces" and vocabulary.unknown is None
+    if unnamed and (unknown := vocabulary.find(side.named.get("unk"))) is not None:
+        vocabulary.types[unknown] = UNKNOWN

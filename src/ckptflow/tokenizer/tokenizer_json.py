@@ -1,5 +1,6 @@
 """Hugging Face's tokenizer.json, and the older pair of vocab.json and merges.txt."""
 
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class _Added(msgspec.Struct):
 
 class _Model(msgspec.Struct):
     vocab: dict[str, Id] | list[tuple[str, float]]
-    merges: list[str | tuple[str, str]] | None = None
+    merges: list[msgspec.Raw] | None = None  # decoded one by one: all at once, pairs take thrice the memory
     unk_token: str | None = None
     byte_fallback: bool = False
     ignore_merges: bool = False
@@ -88,9 +89,24 @@ def read(path: Path) -> Vocabulary:
     try:
         _read_framing(vocabulary, _steps(file.post_processor))
         _read_model(vocabulary, model, _steps(file.normalizer), _steps(file.pre_tokenizer))
-    except msgspec.ValidationError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise damaged(path, error) from error
+    if vocabulary.scheme != "other":
+        _check_merges(path, vocabulary.all_merges(), ids)
     return vocabulary
+
+
+def _check_merges(path: Path, merges: Iterable[str], tokens: Container[str]) -> None:
+    for merge in merges:
+        left, _, right = merge.partition(" ")
+        if left not in tokens or right not in tokens or left + right not in tokens:
+            raise damaged(path, f"the merge {merge[:40]!r} does not join two tokens into a third")
+
+
+def _drain(items: list[msgspec.Raw]) -> Iterator[msgspec.Raw]:
+    """Each item in turn, freed as it is taken."""
+    items.reverse()
+    return (items.pop() for _ in range(len(items)))
 
 
 def _steps(step: Step | None) -> list[Step]:
@@ -124,7 +140,8 @@ def _read_model(vocabulary: Vocabulary, model: _Model, normalizers: list[Step], 
     if model.merges is None or not isinstance(model.vocab, dict):
         vocabulary.obstacle = "it is a unigram model" if isinstance(model.vocab, list) else "it is not a BPE model"
         return
-    vocabulary.merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model.merges]
+    merges = map(msgspec.json.Decoder(str | tuple[str, str]).decode, _drain(model.merges))
+    vocabulary.merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
     if model.dropout or model.continuing_subword_prefix or model.end_of_word_suffix:
         vocabulary.obstacle = "its BPE model has dropout or marks on subwords"
     elif any(step.get("type") == "ByteLevel" for step in splitters):
@@ -159,10 +176,7 @@ def read_pair(vocab: Path, merges: Path, side: SideFiles) -> Vocabulary:
     ids = read_json(vocab, dict[str, Id])
     vocabulary = by_id(vocab, "bytes", ids)
     vocabulary.merges = [line for line in read_text(merges).split("\n") if line and not line.startswith("#version")]
-    for merge in vocabulary.merges:
-        left, _, right = merge.partition(" ")
-        if left not in ids or right not in ids or left + right not in ids:
-            raise damaged(merges, f"{merge[:40]!r} does not join two tokens of {vocab.name} into a third")
+    _check_merges(merges, vocabulary.merges, ids)
     if not side.config.add_prefix_space:
         vocabulary.rule = _CLASS_RULES.get((side.config.tokenizer_class or "GPT2Tokenizer").removesuffix("Fast"))
     for token in ids.keys() & {END_OF_TEXT, *side.special}:

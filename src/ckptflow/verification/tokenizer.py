@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from ckptflow.errors import some
 from ckptflow.tokenizer import TokenIds, Tokenizer, describe
-from ckptflow.tokenizer.description import CONFIG, GENERATION, MODEL
+from ckptflow.tokenizer.description import GENERATION, MODEL
 from ckptflow.tokenizer.encoders import encode
 from ckptflow.tokenizer.gguf_keys import STOP_KEYS
 from ckptflow.tokenizer.reading import load
@@ -69,17 +69,23 @@ def _vocabulary(tokenizer: Tokenizer) -> Vocabulary:
     return vocabulary
 
 
+def _required_stops(source: Tokenizer, converted: Tokenizer) -> tuple[int, ...]:
+    """The source's stop ids that the converted model has a place for."""
+    if converted.kind == "gguf":
+        is_full = len(converted.ids.stops) == len(STOP_KEYS) < len(source.ids.stops)
+        return () if is_full else source.ids.stops
+    if converted.stated == TokenIds():  # its config holds no ids
+        return () if _is_bare(converted) else source.generation_stops
+    return source.ids.stops if converted.kind else source.generation_stops + source.stated.stops
+
+
 def _compare_stops(source: Tokenizer, converted: Tokenizer, rows: int) -> Iterator[Finding]:
     lost = [stop for stop in source.ids.stops if stop not in converted.ids.stops]
-    if converted.kind == "gguf":
-        has_room = len(converted.ids.stops) < len(STOP_KEYS) or len(source.ids.stops) <= len(STOP_KEYS)
-    elif converted.stated.stops:
-        has_room = True
-    else:  # only files beside the weights can hold them, and those hold what generation obeys
-        has_room = bool(converted.files.keys() & {GENERATION, CONFIG}) and bool({*lost} & {*source.generation_stops})
-        has_room |= converted.stated != TokenIds()
-    if lost:
-        yield Finding(f"stop ids {'are lost' if has_room else 'have no place here'}: {some(lost)}", has_room)
+    required = _required_stops(source, converted)
+    if missing := [stop for stop in lost if stop in required]:
+        yield Finding(f"stop ids are lost: {some(missing)}")
+    elif lost:
+        yield Finding(f"stop ids have no place here: {some(lost)}", fails=False)
     if ignored := [stop for stop in source.generation_stops if stop not in (*converted.generation_stops, *lost)]:
         yield Finding(f"generation would not stop at {some(ignored)}, as {GENERATION} does not list it")
     if gained := [stop for stop in converted.ids.stops if stop < rows and stop not in source.ids.stops]:
@@ -101,11 +107,11 @@ def _compare_contents(source: Tokenizer, converted: Tokenizer) -> Iterator[Findi
         yield Finding(f"the ids put before and after each text (BOS, EOS) are {ours}; the source's: {theirs}", has_room)
     if difference := _token_difference(expected, found, ADDED_TYPES):
         yield Finding(f"the added tokens differ: {difference}", has_room)
-    yield from _compare_encoding(source, expected, converted, found)
+    yield from _compare_encoding(source, converted, expected, found)
 
 
 def _compare_model(source: Tokenizer, model: Tokenizer) -> Iterator[Finding]:
-    for finding in _compare_encoding(source, _vocabulary(source), model, _vocabulary(model)):
+    for finding in _compare_encoding(source, model, _vocabulary(source), _vocabulary(model)):
         yield finding._replace(message=f"{MODEL}: {finding.message}")
 
 
@@ -126,29 +132,26 @@ def _token_difference(expected: Vocabulary, found: Vocabulary, types: tuple[int,
     return None
 
 
-def _compare_encoding(
-    source: Tokenizer, expected: Vocabulary, converted: Tokenizer, found: Vocabulary
-) -> Iterator[Finding]:
+def _definition_difference(expected: Vocabulary, found: Vocabulary, embedded: bool) -> str | None:
+    """Compares all that both sides state; a sample of text would miss a single changed entry."""
     if difference := _token_difference(expected, found, (NORMAL, BYTE)):
-        yield Finding(f"the vocabulary differs: {difference}")
-        return
+        return f"the vocabulary differs: {difference}"
     if None not in (expected.merges, found.merges) and expected.merges != found.merges:
-        yield Finding("the tokenizer's merges differ from the source's")
-    if (
-        expected.scores
-        and found.scores
-        and any(
-            kind == NORMAL and theirs != ours
-            for kind, theirs, ours in zip(expected.types, expected.scores, found.scores, strict=False)
-        )
-    ):
-        yield Finding("the tokenizer's scores differ from the source's")
-    if (
-        expected.rule in RULES
-        and found.rule != expected.rule
-        and (found.rule in RULES or (converted.gguf and not found.rule))
-    ):
-        yield Finding(f"the pre-tokenizer is {found.rule or 'not named'}; the source's is {expected.rule}")
+        return "the tokenizer's merges differ from the source's"
+    scored = zip(expected.types, expected.scores or (), found.scores or (), strict=False)
+    if any(kind == NORMAL and theirs != ours for kind, theirs, ours in scored):
+        return "the tokenizer's scores differ from the source's"
+    comparable = found.rule in RULES or (embedded and found.rule is None)
+    if expected.rule in RULES and comparable and found.rule != expected.rule:
+        return f"the pre-tokenizer is {found.rule or 'not named'}; the source's is {expected.rule}"
+    return None
+
+
+def _compare_encoding(
+    source: Tokenizer, converted: Tokenizer, expected: Vocabulary, found: Vocabulary
+) -> Iterator[Finding]:
+    if difference := _definition_difference(expected, found, embedded=converted.kind == "gguf"):
+        yield Finding(difference)
         return
     texts = _texts(source, expected, converted, found)
     wanted, given = encode(source, expected, texts), encode(converted, found, texts)
