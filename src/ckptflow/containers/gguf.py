@@ -127,7 +127,7 @@ class GgufWriter(Writer):
 
         fields, header = dict(metadata), io.BytesIO()
         writer = gguf.GGUFWriter(None, fields.pop("general.architecture"))
-        for key, value in fields.items():
+        for key, value in sorted(fields.items()):
             # llama.cpp insists on unsigned counts; the package would make a plain int signed.
             kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(key, value, kind)

@@ -1,0 +1,1 @@
+"""Runs a plan: chunks, threads, casts, quantisation and digests. Knows no model."""

@@ -1,0 +1,116 @@
+"""Makes a range of rows of a planned tensor, in a given dtype."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from ckptflow.containers.stored import Stored
+from ckptflow.engine.reading import Indices, Reader, matrix_strides, read_as
+from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, all_finite, bits_type
+from ckptflow.errors import CkptflowError, InputError, RefusalError
+from ckptflow.plan.records import Planned
+from ckptflow.plan.view import Piece, View, as_matrix
+from ckptflow.plan.walk import Walk
+
+CHUNK_VALUES = 1 << 20
+TRANSPOSED_CHUNK_VALUES = 4 << 20  # each such chunk passes over the whole stored tensor
+
+
+@lru_cache(maxsize=64)
+def _indices(walk: Walk) -> Indices:
+    return range(walk.start, walk.start + walk.length) if walk.is_span else np.array(walk.indices())
+
+
+def _overlaps(view: View, rows: range) -> Iterator[tuple[Piece, range]]:
+    for piece in view.pieces:
+        if shared := range(max(rows.start, piece.top), min(rows.stop, piece.top + piece.rows.length)):
+            yield piece, shared
+
+
+class Assembler:
+    def __init__(self, stored: Mapping[str, Stored], reader: Reader, codec: Codec = LIBRARY_CODEC) -> None:
+        self._stored, self._reader, self._codec = stored, reader, codec
+
+    def chunks(self, view: View) -> list[range]:
+        rows, columns = as_matrix(view.shape)
+        values = TRANSPOSED_CHUNK_VALUES if any(map(self._crosses_rows, view.pieces)) else CHUNK_VALUES
+        # A power of two, so that chunks end where heads do and no row is read twice.
+        step = 1 << max(1, values // max(1, columns)).bit_length() - 1
+        return [range(top, min(top + step, rows)) for top in range(0, rows if columns else 0, step)]
+
+    def _crosses_rows(self, piece: Piece) -> bool:
+        strides = matrix_strides(self._stored[piece.tensor]) or (1, 0)
+        return piece.transposed != (strides[0] < strides[1])
+
+    def _copy(self, piece: Piece, rows: range, out: Array) -> None:
+        wanted = _indices(piece.rows)[rows.start - piece.top : rows.stop - piece.top], _indices(piece.columns)
+        if piece.transposed:
+            self._reader.copy(self._stored[piece.tensor], wanted[1], wanted[0], out.T)
+        else:
+            self._reader.copy(self._stored[piece.tensor], *wanted, out)
+
+    def _piece(self, piece: Piece, rows: range) -> tuple[Array, str]:
+        dtype = read_as(self._stored[piece.tensor].dtype)
+        self._copy(piece, rows, bits := np.empty((len(rows), piece.columns.length), bits_type(dtype)))
+        return bits, dtype
+
+    def unrounded(self, view: View, rows: range) -> tuple[Array, str]:
+        """The rows' bits and their dtype: the source's own, or float32 where they are scaled or mixed."""
+        if view.constant:
+            return np.array(view.constant, np.float32)[rows, None].view(np.uint32), "float32"
+        shape, overlaps = (len(rows), as_matrix(view.shape)[1]), list(_overlaps(view, rows))
+        dtypes = {read_as(self._stored[piece.tensor].dtype) for piece in view.pieces}
+        as_stored = len(dtypes) == 1 and all(piece.scale == 1 for piece in view.pieces)
+        dtype = dtypes.pop() if as_stored else "float32"
+        is_covered = sum(len(shared) * piece.columns.length for piece, shared in overlaps) == shape[0] * shape[1]
+        out = (np.empty if is_covered else np.zeros)(shape, bits_type(dtype))
+        for piece, shared in overlaps:
+            place = out[shared.start - rows.start : shared.stop - rows.start, piece.left :][:, : piece.columns.length]
+            if as_stored:
+                self._copy(piece, shared, place)
+            else:
+                values = self._codec.widen(*self._piece(piece, shared))
+                np.multiply(values, np.float32(piece.scale), out=place.view(np.float32))
+        return out, dtype
+
+    def finished(self, tensor: Planned, rows: range) -> Array:
+        """The bytes to store. Refuses what is not finite, before or after the cast."""
+        with np.errstate(all="ignore"):
+            bits, dtype = self.unrounded(tensor.view, rows)
+            is_finite = all_finite(bits, dtype)
+            if is_finite and dtype != tensor.dtype:
+                bits = self._codec.narrow(self._codec.widen(bits, dtype), tensor.dtype)
+                is_finite = all_finite(bits, tensor.dtype)
+            if not is_finite:
+                raise self._explain(tensor, rows)
+        return bits.reshape(-1).view(np.uint8)
+
+    def _explain(self, tensor: Planned, rows: range) -> CkptflowError:
+        self._reader.confirm_intact()  # damage is the likelier cause
+        largest = (0.0, "")
+        for piece, shared in _overlaps(tensor.view, rows):
+            bits, dtype = self._piece(piece, shared)
+            where = f"{self._stored[piece.tensor].path}: {piece.tensor}"
+            if not all_finite(bits, dtype):
+                return InputError(f"{where} holds NaN or infinity; the training run diverged or the file is damaged")
+            values = bits.view(np.float64) if dtype == "float64" else self._codec.widen(bits, dtype)
+            largest = max(largest, (float(np.abs(values).max()) * piece.scale, where))
+        size, where = largest
+        wider = "bfloat16 or float32" if size < 3.3e38 else "float32" if size < 3.4e38 else "native"
+        return RefusalError(f"{where} reaches {size:.4g}, which overflows {tensor.dtype}; ask for {wider}")
+
+
+def are_equal(stored: Mapping[str, Stored], first: View, second: View) -> bool:
+    """Stops at the first difference, so telling two tensors apart reads almost nothing."""
+    if [stored[piece.tensor] for piece in first.pieces] == [stored[piece.tensor] for piece in second.pieces]:
+        return True
+    with Reader(stored[piece.tensor] for piece in (*first.pieces, *second.pieces)) as reader, np.errstate(all="ignore"):
+        assembler = Assembler(stored, reader)
+        for rows in assembler.chunks(first):
+            pair = [assembler.unrounded(view, rows) for view in (first, second)]
+            same_dtype = pair[0][1] == pair[1][1]
+            if not np.array_equal(*(bits if same_dtype else LIBRARY_CODEC.widen(bits, dtype) for bits, dtype in pair)):
+                reader.confirm_intact()  # a flipped bit must not pass for an untied head
+                return False
+    return True

@@ -1,0 +1,110 @@
+"""Which files of a Hugging Face folder hold the weights, and how new ones are sharded."""
+
+from pathlib import Path
+
+from ckptflow.checkpoint import Checkpoint, Listing
+from ckptflow.containers.registry import read_state_dict
+from ckptflow.containers.sniff import container_of, refuse_placeholder
+from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit
+from ckptflow.documents import as_type, read_mapping, to_json
+from ckptflow.dtypes import DTYPES
+from ckptflow.errors import InputError, some
+from ckptflow.formats.base import Claim
+from ckptflow.formats.hf.config import read_config
+from ckptflow.plan.records import Planned, WeightFile
+
+CONFIG, INDEX = "config.json", ".index.json"
+MAX_INDEX_BYTES = 32 << 20
+# In the order that transformers tries them.
+ENTRY_POINTS = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
+# What architectures outside our families need beside the usual tokenizer files.
+_OTHER_FILES = ("vocab.txt", "spiece.model", "sentencepiece.bpe.model", "normalizer.json")
+
+
+def travels(name: str) -> bool:
+    """Bundled code is copied, or read as text, and never run."""
+    return "/" not in name and (name in _OTHER_FILES or name.endswith((".py", ".tiktoken", "processor_config.json")))
+
+
+def _weight_map(path: Path) -> dict[str, str]:
+    refuse_placeholder(path)
+    check_limit(path, "the index's length", path.stat().st_size, MAX_INDEX_BYTES)
+    check_limit(path, "the tensor count", path.read_bytes().count(b","), MAX_TENSORS)  # before parsing costs memory
+    weight_map = as_type(read_mapping(path, MAX_INDEX_BYTES).get("weight_map"), dict[str, str], f"{path}: weight_map")
+    if not weight_map:
+        raise InputError(f"{path}: weight_map lists no tensors")
+    for shard_name in set(weight_map.values()):
+        if Path(shard_name).name != shard_name.removeprefix("./") or shard_name == ".." or "\\" in shard_name:
+            raise InputError(f"{path}: names {shard_name!r}, which is outside its folder")
+    return {name: shard_name.removeprefix("./") for name, shard_name in weight_map.items()}
+
+
+def _entry_point(listing: Listing, named: str | None) -> str | None:
+    if named in (None, CONFIG):
+        chosen = read_config(listing.fetch(CONFIG)).get("transformers_weights")
+        if chosen and (not isinstance(chosen, str) or chosen not in listing.names or "/" in chosen):
+            raise InputError(f"{listing.label}: {CONFIG} names the weights {chosen!r}, which are not in the folder")
+        return chosen or next((name for name in ENTRY_POINTS if name in listing.names), None)
+    assert named
+    if named.endswith(INDEX):
+        return named
+    suffix = Path(named).suffix + INDEX
+    for name in sorted(listing.names):
+        if name.endswith(suffix) and "/" not in name and named in _weight_map(listing.fetch(name)).values():
+            return name
+    is_ours = named != "lit-llama.pth" and container_of(listing.fetch(named)) not in ("gguf", "flat")
+    return named if is_ours else None
+
+
+def claim(listing: Listing, named: str | None) -> Claim | None:
+    if CONFIG not in listing.names or not (entry := _entry_point(listing, named)):
+        return None
+    has_code = "auto_map" in read_config(listing.fetch(CONFIG))
+    configs = [CONFIG, *(name for name in listing.names if travels(name) and (has_code or not name.endswith(".py")))]
+    if not entry.endswith(INDEX):
+        return Claim([entry], configs)
+    shards = sorted(set(_weight_map(listing.fetch(entry)).values()))
+    if missing := [name for name in shards if name not in listing.names]:
+        raise InputError(f"{listing.label}: a shard that {entry} lists is missing: {some(missing)}")
+    return Claim(shards, [*configs, entry])
+
+
+def read_tensors(checkpoint: Checkpoint) -> dict[str, Stored]:
+    index = next((Path(path) for name, path in checkpoint.configs.items() if name.endswith(INDEX)), None)
+    weight_map = _weight_map(index) if index else {}
+    tensors: dict[str, Stored] = {}
+    for shard_name, path in sorted(checkpoint.weights.items()):
+        found = read_state_dict(Path(path))
+        if index and (strays := [name for name in found if weight_map.get(name) != shard_name]):
+            raise InputError(f"{index}: disagrees with {shard_name}, which holds {some(strays)}")
+        tensors |= found
+    if absent := [f"{name} in {shard_name}" for name, shard_name in weight_map.items() if name not in tensors]:
+        raise InputError(f"{index}: disagrees with its shards: missing {some(absent)}")
+    if not tensors:
+        raise InputError(f"{some(checkpoint.weights.values())}: holds no tensors")
+    return tensors
+
+
+def shard(tensors: list[Planned], max_bytes: int) -> tuple[list[WeightFile], dict[str, bytes]]:
+    """The weight files, and their index if there are several."""
+    groups: list[list[Planned]] = []
+    room = 0
+    for tensor in tensors:
+        if tensor.entry.size > room or not groups:
+            groups.append([])
+            room = max_bytes
+        groups[-1].append(tensor)
+        room -= tensor.entry.size
+    files = [
+        WeightFile(
+            f"model-{n:05}-of-{len(groups):05}.safetensors" if len(groups) > 1 else ENTRY_POINTS[0],
+            "safetensors",
+            sorted(group, key=lambda tensor: -DTYPES[tensor.dtype].size),  # keeps every tensor aligned
+        )
+        for n, group in enumerate(groups, 1)
+    ]
+    if len(files) == 1:
+        return files, {}
+    weight_map = {tensor.name: file.name for file in files for tensor in file.tensors}
+    index = {"metadata": {"total_size": sum(tensor.entry.size for tensor in tensors)}, "weight_map": weight_map}
+    return files, {ENTRY_POINTS[1]: to_json(index)}

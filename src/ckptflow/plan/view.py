@@ -1,0 +1,67 @@
+"""A tensor described as pieces of stored tensors. Ops rewrite the pieces, so inverse ops leave no trace."""
+
+from collections.abc import Sequence
+from math import prod
+
+import msgspec
+from msgspec.structs import replace
+
+from ckptflow.plan.walk import Walk, compose, span
+
+Shape = tuple[int, ...]
+
+
+class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A rectangle of a view: these rows and columns of a stored tensor, or of its transpose."""
+
+    tensor: str
+    rows: Walk
+    columns: Walk
+    top: int = 0
+    left: int = 0
+    transposed: bool = False
+    scale: float = 1.0
+
+
+class View(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What no piece covers is zero."""
+
+    shape: Shape
+    pieces: tuple[Piece, ...] = ()
+    constant: tuple[float, ...] = ()  # the values of a tensor that is derived from the config
+
+
+def as_matrix(shape: Shape) -> tuple[int, int]:
+    """A vector is a column, so that a bias follows the rows of its weight."""
+    return (prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (prod(shape), 1)
+
+
+def whole(tensor: str, shape: Shape) -> View:
+    rows, columns = as_matrix(shape)
+    return View(shape, (Piece(tensor, span(0, rows), span(0, columns)),))
+
+
+def take_rows(view: View, order: Walk) -> View:
+    """Rows past the end come out as zeros."""
+    pieces = (replace(p, top=top, rows=rows) for p in view.pieces for top, rows in compose(p.rows, p.top, order))
+    return View((order.length, *view.shape[1:]), tuple(pieces))
+
+
+def stack(views: Sequence[View]) -> View:
+    pieces: list[Piece] = []
+    top = 0
+    for view in views:
+        pieces += (replace(piece, top=top + piece.top) for piece in view.pieces)
+        top += view.shape[0]
+    return View((top, *views[0].shape[1:]), tuple(pieces))
+
+
+def transpose(view: View) -> View:
+    if len(view.shape) == 1:
+        return view
+    pieces = (Piece(p.tensor, p.columns, p.rows, p.left, p.top, not p.transposed, p.scale) for p in view.pieces)
+    return View(view.shape[::-1], tuple(pieces))
+
+
+def scale(view: View, factor: float) -> View:
+    return View(view.shape, tuple(replace(piece, scale=piece.scale * factor) for piece in view.pieces))

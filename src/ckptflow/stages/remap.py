@@ -1,0 +1,28 @@
+"""Stage 3: plan each output tensor as pieces of the source, or refuse. Reads no weight."""
+
+from ckptflow.errors import RefusalError, own_errors
+from ckptflow.families import AnyHyper, Opaque
+from ckptflow.formats import FORMATS
+from ckptflow.plan.records import Index, Plan
+from ckptflow.settings import Target
+
+
+def obstacles(format: str, hyper: AnyHyper) -> list[str]:
+    """Why `format` cannot express the model; empty if it can."""
+    if hyper.family in FORMATS[format].families:
+        return list(FORMATS[format].obstacles(hyper))
+    if isinstance(hyper, Opaque):
+        return [hyper.reason]
+    return [f"the model is of the {hyper.family} family, and the format holds {' and '.join(FORMATS[format].families)}"]
+
+
+@own_errors()
+def remap(index: Index, target: Target) -> Plan:
+    hyper, checkpoint = index.model.hyper, index.source.checkpoint
+    if reasons := obstacles(target.format, hyper):
+        where = next(iter(checkpoint.configs.values()), min(checkpoint.weights.values()))
+        able = ", ".join(sorted(name for name in FORMATS if not obstacles(name, hyper))) or "none"
+        raise RefusalError(
+            f"{where}: {target.format} cannot hold this model: {'; '.join(reasons)}. Formats that can: {able}"
+        )
+    return FORMATS[target.format].write(index, target)

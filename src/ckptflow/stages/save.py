@@ -1,0 +1,62 @@
+"""Stage 4: run the plan into a new folder, and describe the folder in its manifest."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from ckptflow.checkpoint import Copy
+from ckptflow.documents import write_record
+from ckptflow.engine.run import Progress, run
+from ckptflow.errors import ResourceError, own_errors
+from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest
+from ckptflow.plan.records import Index, Plan
+from ckptflow.version import __version__
+
+
+def _bytes_needed(plan: Plan) -> int:
+    small = (Path(file.path).stat().st_size if isinstance(file, Copy) else len(file) for file in plan.files.values())
+    headers = sum(2 * len(msgspec.json.encode(file.metadata)) + 512 * len(file.tensors) for file in plan.weights)
+    return plan.weight_bytes + sum(small) + headers
+
+
+def _tools(plan: Plan) -> dict[str, str]:
+    """Only the libraries whose version can change a byte."""
+    tools = {"ckptflow": __version__}
+    if plan.target.format == "gguf":
+        from importlib.metadata import version
+
+        tools["gguf"] = version("gguf")
+    return tools
+
+
+@own_errors()
+def save(index: Index, plan: Plan, folder: Path, threads: int = 1, progress: Progress = lambda _: None) -> None:
+    """`folder` must not exist yet. On any failure it is removed again."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    needed, free = _bytes_needed(plan), shutil.disk_usage(folder.parent).free
+    if needed > free:
+        raise ResourceError(f"{folder.parent}: not enough disk space: {needed:,} bytes needed, {free:,} free")
+    folder.mkdir()
+    try:
+        manifest = Manifest(
+            schema_version=SCHEMA_VERSION,
+            source=index.source.origin,
+            tokenizer_source=index.source.tokenizer_origin,
+            target=plan.target,
+            overrides=index.overrides,
+            model=msgspec.to_builtins(index.model.hyper),
+            tools=_tools(plan),
+            files=run(plan, index.model.stored, folder, threads, progress),
+            notes=plan.notes,
+        )
+        write_record(folder / MANIFEST, manifest)
+    except BaseException as error:
+        shutil.rmtree(folder)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ResourceError(
+                f"{folder.parent}: the disk is full ({error.strerror}); {needed:,} bytes are needed. "
+                "The partial files were removed"
+            ) from error
+        raise
