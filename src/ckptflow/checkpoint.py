@@ -34,6 +34,16 @@ class Checkpoint(msgspec.Struct, frozen=True):
     configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
 
+    @property
+    def place(self) -> Path:
+        """How messages name it: by its only weight file, or else by its folder."""
+        first = Path(min(self.weights.values()))
+        return first.parent if self.configs or len(self.weights) > 1 else first
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(path) for files in (self.weights, self.configs, self.tokenizer) for path in files.values()]
+
 
 class Copy(msgspec.Struct, frozen=True):
     """A file that goes into a result byte for byte."""

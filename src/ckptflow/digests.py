@@ -17,5 +17,5 @@ def identify(path: Path) -> FileIdentity:
     import hashlib
 
     with path.open("rb", buffering=0) as file:
-        digest = hashlib.file_digest(file, new_digest)  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, new_digest)
         return FileIdentity(file.tell(), digest.hexdigest())

@@ -27,6 +27,10 @@ class Manifest(msgspec.Struct, frozen=True):
     notes: list[str]  # what the format could not hold
     verification: Level = "none"
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
 
 def read_manifest(folder: Path) -> Manifest:
     manifest = read_record(folder / MANIFEST, Manifest)

@@ -1,7 +1,7 @@
 """Settings as people type them, in a config file, on the command line or in a call."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ckptflow.documents import as_type
 from ckptflow.errors import InputError, RefusalError, unknown
@@ -51,6 +51,14 @@ def parse_overrides(values: Mapping[str, object]) -> Overrides:
         if key not in Overrides.__struct_fields__:
             raise unknown("override", key, Overrides.__struct_fields__)
     return as_type(dict(values), Overrides, "overrides")
+
+
+def parse_assignments(words: Iterable[str]) -> dict[str, str]:
+    """`--set KEY=VALUE`."""
+    pairs = [word.partition("=") for word in words]
+    if bad := [key for key, equals, _ in pairs if not equals]:
+        raise InputError(f"--set {bad[0]}: write it as KEY=VALUE")
+    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 def parse_target(format: object, dtype: object = "native", max_shard_size: object = None) -> Target:

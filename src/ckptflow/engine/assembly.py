@@ -108,9 +108,10 @@ def are_equal(stored: Mapping[str, Stored], first: View, second: View) -> bool:
     with Reader(stored[piece.tensor] for piece in (*first.pieces, *second.pieces)) as reader, np.errstate(all="ignore"):
         assembler = Assembler(stored, reader)
         for rows in assembler.chunks(first):
-            pair = [assembler.unrounded(view, rows) for view in (first, second)]
-            same_dtype = pair[0][1] == pair[1][1]
-            if not np.array_equal(*(bits if same_dtype else LIBRARY_CODEC.widen(bits, dtype) for bits, dtype in pair)):
+            (ours, our_dtype), (theirs, their_dtype) = (assembler.unrounded(view, rows) for view in (first, second))
+            if our_dtype != their_dtype:
+                ours, theirs = LIBRARY_CODEC.widen(ours, our_dtype), LIBRARY_CODEC.widen(theirs, their_dtype)
+            if not np.array_equal(ours, theirs):
                 reader.confirm_intact()  # a flipped bit must not pass for an untied head
                 return False
     return True

@@ -102,14 +102,16 @@ class Reader(ExitStack):
         else:
             self._copy_matrix(stored, strides, rows, columns, out)
 
-    def _copy_matrix(self, stored: Stored, strides: tuple[int, int], rows: Indices, columns: Indices, out: Array) -> None:
+    def _copy_matrix(
+        self, stored: Stored, strides: tuple[int, int], rows: Indices, columns: Indices, out: Array
+    ) -> None:
         row_span, column_span = _bounds(rows), _bounds(columns)
         shape, first = (len(row_span), len(column_span)), row_span.start * strides[0] + column_span.start * strides[1]
         count = extent(shape, strides)
         in_order = isinstance(rows, range) and isinstance(columns, range)
-        if stored.dtype not in QUANTISED and in_order and count == out.size and out.flags.c_contiguous:
-            if len(columns) == 1 or strides == (len(columns), 1):
-                return self._read_into(out, stored, stored.offset + first * out.itemsize)
+        is_one_run = in_order and count == out.size and (len(columns) == 1 or strides == (len(columns), 1))
+        if is_one_run and out.flags.c_contiguous and stored.dtype not in QUANTISED:
+            return self._read_into(out, stored, stored.offset + first * out.itemsize)
         if count * out.itemsize > WINDOW_BYTES and len(rows) > 1:
             half = len(rows) // 2
             self._copy_matrix(stored, strides, rows[:half], columns, out[:half])

@@ -57,7 +57,9 @@ def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, t
         for tensor in file.tensors:
             chunks = assembler.chunks(tensor.view) or [range(0)]
             for rows in chunks:
-                queued.append(pool.submit(write_chunk, tensor, rows, rows is chunks[-1], queued[-1] if queued else None))
+                queued.append(
+                    pool.submit(write_chunk, tensor, rows, rows is chunks[-1], queued[-1] if queued else None)
+                )
             while len(queued) > 64 * threads:
                 queued.popleft().result()
         queued[-1].result()
@@ -66,7 +68,9 @@ def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, t
     writer.finish()
 
 
-def run(plan: Plan, stored: Mapping[str, Stored], folder: Path, threads: int, done: Progress) -> dict[str, FileIdentity]:
+def run(
+    plan: Plan, stored: Mapping[str, Stored], folder: Path, threads: int, done: Progress
+) -> dict[str, FileIdentity]:
     written = {}
     with Reader(stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces) as reader:
         assembler = Assembler(stored, reader, _codec(plan, stored))

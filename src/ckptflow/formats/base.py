@@ -14,6 +14,7 @@ from ckptflow.plan.layout import Layout
 from ckptflow.plan.records import Index, Model, Plan
 from ckptflow.plan.view import View, whole
 from ckptflow.settings import Overrides, Target
+from ckptflow.tokenizer import Export
 
 TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")
 _ADAPTER = re.compile(r"lora_|\.adapter_|gating_factor|\.base_layer\.")
@@ -35,7 +36,8 @@ class Format(NamedTuple):
     claim: Callable[[Listing, str | None], Claim | None]  # given the file that the user named, if any
     read: Callable[[Checkpoint, Overrides], Model]
     obstacles: Callable[[Any], Iterator[str]]  # the hyper-parameters that it cannot express
-    write: Callable[[Index, Target], Plan]
+    write: Callable[[Index, Target], Plan]  # weights and config
+    export: Callable[[Index], Export]  # the tokenizer
     usage: Callable[[str, dict[str, Any]], str]  # code that loads a result, given its place and hyper-parameters
     dtypes: tuple[str, ...] = FLOATS
     sharded: bool = False

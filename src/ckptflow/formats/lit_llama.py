@@ -27,7 +27,7 @@ from ckptflow.plan.ops import PadRows, RepeatHeads, RopePairs, Scale, Stack, Tra
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.plan.records import Index, Model, Plan, WeightFile
 from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import export_lit_llama
+from ckptflow.tokenizer import Export, export_lit_llama
 
 FILE = "lit-llama.pth"
 EPS, ROPE_THETA, CONTEXT, VOCAB = 1e-5, 10000.0, 2048, 32000
@@ -106,12 +106,12 @@ def obstacles(hyper: Llama) -> Iterator[str]:
 def write(index: Index, target: Target) -> Plan:
     model, hyper = index.model, index.model.hyper
     assert isinstance(hyper, Llama)
-    tokenizer = export_lit_llama(index.tokenizer)
-    notes, scale = list(tokenizer.notes), math.sqrt(EPS / hyper.eps)
+    notes, scale = [], math.sqrt(EPS / hyper.eps)
     if math.isclose(scale, 1, rel_tol=1e-7):  # GGUF keeps eps in float32
         scale = 1.0
     tensors = with_dtypes(model, layout(hyper, scale).pack(model.tensors), target, FORMAT.dtypes)
-    if any(tensor.dtype != "float32" for tensor in tensors if tensor.view.pieces[0].scale != 1):
+    rounds_eps = any(tensor.dtype != "float32" for tensor in tensors if tensor.view.pieces[0].scale != 1)
+    if rounds_eps:
         scale = 2.0 ** round(math.log2(scale))  # any other factor would round 16-bit weights a second time
         tensors = with_dtypes(model, layout(hyper, scale).pack(model.tensors), target, FORMAT.dtypes)
         notes.append(f"eps {hyper.eps:g} becomes {EPS / scale**2:g} in 16 bits; float32 holds it exactly")
@@ -119,7 +119,11 @@ def write(index: Index, target: Target) -> Plan:
         notes.append("this is none of lit-llama's four sizes, so its scripts need a LLaMAConfig built by hand")
     if hyper.context != CONTEXT:
         notes.append(f"lit-llama does not record the context; pass block_size={hyper.context}")
-    return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], tokenizer.files, notes, scale)
+    return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {}, notes, scale, rounds_eps)
+
+
+def export(index: Index) -> Export:
+    return export_lit_llama(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -128,4 +132,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"model = LLaMA(LLaMAConfig({sizes.format_map(model)})); {load}"
 
 
-FORMAT = Format("lit-llama", ("llama",), claim, read, obstacles, write, usage)
+FORMAT = Format("lit-llama", ("llama",), claim, read, obstacles, write, export, usage)

@@ -36,7 +36,7 @@ from ckptflow.plan.precision import with_dtypes
 from ckptflow.plan.records import Index, Model, Plan, WeightFile
 from ckptflow.plan.view import View
 from ckptflow.settings import Count, Overrides, Real, Target
-from ckptflow.tokenizer import export_litgpt
+from ckptflow.tokenizer import Export, export_litgpt
 
 FILE, CONFIG = "lit_model.pth", "model_config.yaml"
 # What makes LitGPT's one model class a LLaMA: field -> (our value, its default).
@@ -211,13 +211,15 @@ def write(index: Index, target: Target) -> Plan:
     if hyper.out_bias or hyper.mlp_bias:
         hyper, canonical = _with_every_bias(hyper, canonical)
     tensors = with_dtypes(index.model, layout(hyper).pack(canonical), target, FORMAT.dtypes)
-    tokenizer = export_litgpt(index.tokenizer)
-    files = tokenizer.files | {CONFIG: _write_config(hyper)}
-    return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], files, tokenizer.notes)
+    return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {CONFIG: _write_config(hyper)})
+
+
+def export(index: Index) -> Export:
+    return export_litgpt(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
     return f"llm = litgpt.LLM.load({location!r})"
 
 
-FORMAT = Format("litgpt", ("llama",), claim, read, obstacles, write, usage)
+FORMAT = Format("litgpt", ("llama",), claim, read, obstacles, write, export, usage)

@@ -18,7 +18,7 @@ from ckptflow.plan.ops import PadRows, Stack, round_up
 from ckptflow.plan.precision import common_dtype
 from ckptflow.plan.records import Index, Model, Plan, Planned, WeightFile
 from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import export_hf
+from ckptflow.tokenizer import Export, export_hf
 
 FILE = "model.bin"
 EPS = 1e-5
@@ -106,8 +106,11 @@ def write(index: Index, target: Target) -> Plan:
     sizes = [hyper.context, hyper.vocab, hyper.layers, hyper.heads, hyper.width, padded_vocab]
     tensors = [Planned(name, dtype, view) for name, view in views.items()]
     weights = WeightFile(FILE, "flat", tensors, {"header": [LLMC_MAGIC, VERSIONS[dtype], *sizes]})
-    tokenizer = export_hf(index.tokenizer)
-    return Plan(target, [weights], tokenizer.files, tokenizer.notes)
+    return Plan(target, [weights])
+
+
+def export(index: Index) -> Export:
+    return export_hf(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -116,4 +119,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"./train_gpt2cu -e {quote(f'{location}/{FILE}')}"
 
 
-FORMAT = Format("llmc", ("gpt2",), claim, read, obstacles, write, usage, dtypes=tuple(VERSIONS))
+FORMAT = Format("llmc", ("gpt2",), claim, read, obstacles, write, export, usage, dtypes=tuple(VERSIONS))

@@ -26,7 +26,7 @@ def _refuse_adapter(listing: Listing, named: str | None) -> None:
     for name in [named] if named else listing.names:
         if name in _ADAPTER_FILES or (name.endswith((".lora", ".adapter")) and "lit_model.pth" not in listing.names):
             raise InputError(
-                f"{listing.label}: {name} marks a LoRA or other adapter, not a whole model; merge it into its base first"
+                f"{listing.label}: {name} marks a LoRA or other adapter, not a whole model; merge it first"
             )
 
 

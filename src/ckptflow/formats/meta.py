@@ -24,7 +24,7 @@ from ckptflow.plan.precision import with_dtypes
 from ckptflow.plan.records import Index, Model, Plan, WeightFile
 from ckptflow.plan.view import View, stack, transpose, whole
 from ckptflow.settings import Count, Overrides, Real, Target
-from ckptflow.tokenizer import export_meta
+from ckptflow.tokenizer import Export, export_meta
 
 CONFIG, SHARD = "params.json", "consolidated.{:02}.pth"
 EMBEDDING_NAME = "tok_embeddings.weight"
@@ -96,7 +96,7 @@ def _join_shards(paths: list[str], params: _Params) -> tuple[dict[str, Stored], 
         if odd := [name for name in shard | shards[0] if _shape(shard, name) != _shape(shards[0], name)]:
             raise InputError(f"{path}: disagrees with {paths[0]} about {some(odd)}")
     stored = {f"{name} (shard {n})": tensor for n, shard in enumerate(shards) for name, tensor in shard.items()}
-    views, copies = {}, {}
+    views, copies = dict[str, View](), dict[str, str]()
     for name, stored_name in by_bare_name(paths[0], shards[0]).items():
         shape, keys = shards[0][stored_name].shape, [f"{stored_name} (shard {n})" for n in range(len(shards))]
         repeats = len(shards) if len(shape) != 2 else 1
@@ -109,7 +109,9 @@ def _join_shards(paths: list[str], params: _Params) -> tuple[dict[str, Stored], 
             )
         copies |= {key: keys[n - n % repeats] for n, key in enumerate(keys) if n % repeats}
         parts = [whole(key, shape) for key in keys[::repeats]]
-        by_columns = name.endswith(("wo.weight", "w2.weight")) or (name == EMBEDDING_NAME and params.dim not in shape[1:])
+        by_columns = name.endswith(("wo.weight", "w2.weight")) or (
+            name == EMBEDDING_NAME and params.dim not in shape[1:]
+        )
         if len(parts) == 1:
             views[name] = parts[0]
         else:
@@ -193,10 +195,12 @@ def write(index: Index, target: Target) -> Plan:
     hyper = index.model.hyper
     assert isinstance(hyper, Llama)
     tensors = with_dtypes(index.model, layout(hyper).pack(index.model.tensors), target, FORMAT.dtypes)
-    tokenizer = export_meta(index.tokenizer)
-    files = tokenizer.files | {CONFIG: _write_params(hyper)}
-    notes = [*tokenizer.notes, f"{CONFIG} does not record the context, which is {hyper.context}"]
-    return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], files, notes)
+    notes = [f"{CONFIG} does not record the context, which is {hyper.context}"]
+    return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], {CONFIG: _write_params(hyper)}, notes)
+
+
+def export(index: Index) -> Export:
+    return export_meta(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -204,4 +208,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"Llama.build({location!r}, {tokenizer!r}, max_seq_len={model['context']}, max_batch_size=1)"
 
 
-FORMAT = Format("meta", ("llama",), claim, read, obstacles, write, usage)
+FORMAT = Format("meta", ("llama",), claim, read, obstacles, write, export, usage)

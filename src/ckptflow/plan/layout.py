@@ -72,7 +72,7 @@ class Layout:
             raise InputError(f"{where}: tensors that the config calls for are missing: {some(missing)}")
         if unknown := [name for key, name in names.items() if key not in slots and not self.is_buffer(key)]:
             raise InputError(f"{where}: holds unknown tensors, which the config has no place for: {some(unknown)}")
-        tensors = {}
+        tensors: dict[str, View] = {}
         for key, slot in slots.items():
             view = stored[names[key]]
             if view.shape != slot.shape:

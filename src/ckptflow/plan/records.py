@@ -24,6 +24,7 @@ class Model(msgspec.Struct, frozen=True):
     hf_config: str = "{}"  # settings to carry into a config.json, as JSON text
     qkv_parts: int | None = None
     may_be_tied: bool = False  # the head is stored, and the files allow it to be a copy of the embedding
+    said_to_be_tied: bool = False  # and the config says that it is
     copies: dict[str, str] = {}  # stored tensors left unused because they should repeat another
 
 
@@ -54,9 +55,10 @@ class WeightFile(msgspec.Struct, frozen=True):
 class Plan(msgspec.Struct, frozen=True):
     target: Target
     weights: list[WeightFile]
-    files: dict[str, bytes | Copy]  # configs and tokenizer
-    notes: list[str]  # what the format could not hold
+    files: dict[str, bytes | Copy] = {}  # configs and tokenizer
+    notes: list[str] = []  # what the format could not hold
     residual_scale: float = 1.0  # what folding eps into the weights multiplies the hidden state by
+    rounds_eps: bool = False  # that factor is the nearest power of two, not the exact one
 
     @property
     def tensors(self) -> list[Planned]:

@@ -33,9 +33,18 @@ def identify_all(files: Mapping[str, str], memo: Path | None, threads: int) -> d
         return dict(zip(names, pool.map(lambda name: _identify(Path(files[name]), memo), names), strict=True))
 
 
+def remember(path: Path, identity: FileIdentity, memo: Path) -> None:
+    """For a file that was digested as it was written."""
+    write_record(_entry(path, memo), Memo(_stamp(path), identity))
+
+
+def _entry(path: Path, memo: Path) -> Path:
+    return memo / f"{new_digest(os.fsencode(path.resolve())).hexdigest()}.json"
+
+
 def _identify(path: Path, memo: Path | None) -> FileIdentity:
     started_ns, stamp = time.time_ns(), _stamp(path)
-    entry = memo / f"{new_digest(os.fsencode(path.resolve())).hexdigest()}.json" if memo else None
+    entry = _entry(path, memo) if memo else None
     if entry and entry.exists() and (known := read_record(entry, Memo)).stamp == stamp:
         return known.identity
     identity = identify(path)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from ckptflow.checkpoint import Origin, Source
+from ckptflow.checkpoint import Checkpoint, Origin, Source
 from ckptflow.errors import ResourceError, own_errors
 from ckptflow.sources import Address, parse_address
 from ckptflow.sources.folders import open_folder, own_files, own_tokenizer
@@ -45,3 +45,12 @@ def download(
         origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, threads),
         tokenizer_origin,
     )
+
+
+@own_errors()
+def files_of(address: Address) -> Checkpoint:
+    """Only what lies there: no tokenizer is added."""
+    from ckptflow.formats.locate import locate
+
+    folder = open_folder(address, None)
+    return locate(folder, folder.named)

@@ -31,6 +31,11 @@ def _with_overrides(where: str, model: Model, overrides: Overrides) -> Model:
     return replace(model, hyper=hyper)
 
 
+def _tied(model: Model) -> Model:
+    tensors = {name: view for name, view in model.tensors.items() if name != f"{HEAD}.weight"}
+    return replace(model, hyper=replace(model.hyper, tied=True), tensors=tensors)
+
+
 def _without_repeats(model: Model) -> Model:
     """The only step before `save` that reads weights: it compares those that should be, or may be, copies."""
     from ckptflow.engine.assembly import are_equal
@@ -38,18 +43,18 @@ def _without_repeats(model: Model) -> Model:
     for copy, original in model.copies.items():
         if not are_equal(model.stored, *(whole(name, model.stored[name].shape) for name in (copy, original))):
             raise InputError(f"{model.stored[copy].path}: {copy} differs from {original}; the shards do not match")
-    tensors = dict(model.tensors)
-    if model.may_be_tied and are_equal(model.stored, tensors.pop(f"{HEAD}.weight"), tensors[f"{EMBEDDING}.weight"]):
-        return replace(model, hyper=replace(model.hyper, tied=True), tensors=tensors)
-    return model
+    ends = (model.tensors[f"{name}.weight"] for name in (HEAD, EMBEDDING))
+    return _tied(model) if model.may_be_tied and are_equal(model.stored, *ends) else model
 
 
 @own_errors()
 def load(source: Source, overrides: Overrides, *, headers_only: bool = False) -> Index:
     checkpoint = source.checkpoint
-    where = min(checkpoint.weights.values())
+    where = str(checkpoint.place)
     model = _with_overrides(where, FORMATS[checkpoint.format].read(checkpoint, overrides), overrides)
-    if (model.may_be_tied or model.copies) and not headers_only:
+    if headers_only:
+        model = _tied(model) if model.said_to_be_tied else model
+    elif model.may_be_tied or model.copies:
         model = _without_repeats(model)
     tokenizer = describe(
         checkpoint.tokenizer,

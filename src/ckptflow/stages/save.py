@@ -2,13 +2,14 @@
 
 import errno
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from ckptflow.checkpoint import Copy
 from ckptflow.documents import write_record
-from ckptflow.engine.run import Progress, run
+from ckptflow.engine.run import run
 from ckptflow.errors import ResourceError, own_errors
 from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest
 from ckptflow.plan.records import Index, Plan
@@ -32,8 +33,20 @@ def _tools(plan: Plan) -> dict[str, str]:
 
 
 @own_errors()
-def save(index: Index, plan: Plan, folder: Path, threads: int = 1, progress: Progress = lambda _: None) -> None:
-    """`folder` must not exist yet. On any failure it is removed again."""
+def save(
+    index: Index,
+    plan: Plan,
+    folder: Path,
+    threads: int = 1,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> None:
+    """`folder` must not exist yet, and is removed on any failure. `progress` gets the bytes written and in all."""
+    written, total = 0, plan.weight_bytes
+
+    def count(size: int) -> None:
+        nonlocal written
+        progress(written := written + size, total)
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     needed, free = _bytes_needed(plan), shutil.disk_usage(folder.parent).free
     if needed > free:
@@ -48,7 +61,7 @@ def save(index: Index, plan: Plan, folder: Path, threads: int = 1, progress: Pro
             overrides=index.overrides,
             model=msgspec.to_builtins(index.model.hyper),
             tools=_tools(plan),
-            files=run(plan, index.model.stored, folder, threads, progress),
+            files=run(plan, index.model.stored, folder, threads, count),
             notes=plan.notes,
         )
         write_record(folder / MANIFEST, manifest)

@@ -41,3 +41,8 @@ class Record(msgspec.Struct, frozen=True):
     function: Function | None = None
     storage: Storage | None = None
     drift: Drift | None = None
+
+
+def failed(failures: list[str]) -> str:
+    """The verdict for these failures; empty if there are none."""
+    return f"FAILED: {'; '.join(failures)}" if failures else ""

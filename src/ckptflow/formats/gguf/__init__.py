@@ -35,7 +35,7 @@ from ckptflow.plan.precision import common_dtype
 from ckptflow.plan.records import Index, Model, Plan, Planned, WeightFile
 from ckptflow.plan.view import View
 from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import export_gguf
+from ckptflow.tokenizer import Export, export_gguf
 
 FILE = "model.gguf"
 
@@ -105,18 +105,21 @@ def _stored_dtype(name: str, view: View, wanted: str) -> str:
 def write(index: Index, target: Target) -> Plan:
     model, hyper = index.model, index.model.hyper
     assert isinstance(hyper, Gpt2 | Llama)
-    tokenizer = export_gguf(index.tokenizer, hyper.vocab, index.overrides.pre_tokenizer)
     views = layout(hyper, keys.architecture_of(hyper)).pack(model.tensors) | rope.tensors(hyper)
     tensors = [
         Planned(name, _stored_dtype(name, view, common_dtype(model, [view], target, FLOATS)), view)
         for name, view in views.items()
     ]
     main_dtype = target.dtype if target.dtype in QUANTISED else tensors[0].dtype
-    notes = list(tokenizer.notes)
+    notes = []
     if target.dtype in QUANTISED and (odd := sum(tensor.dtype == "float16" for tensor in tensors)):
         notes.append(f"{odd} tensors are float16, because their rows do not divide into blocks of 32")
-    metadata = keys.write_hyper(hyper, main_dtype) | tokenizer.metadata
-    return Plan(target, [WeightFile(FILE, "gguf", tensors, metadata)], tokenizer.files, notes)
+    return Plan(target, [WeightFile(FILE, "gguf", tensors, keys.write_hyper(hyper, main_dtype))], notes=notes)
+
+
+def export(index: Index) -> Export:
+    assert isinstance(index.model.hyper, Gpt2 | Llama)
+    return export_gguf(index.tokenizer, index.model.hyper.vocab, index.overrides.pre_tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -125,4 +128,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"llama-cli -m {quote(f'{location}/{FILE}')}"
 
 
-FORMAT = Format("gguf", ("llama", "gpt2"), claim, read, obstacles, write, usage, dtypes=(*FLOATS, *QUANTISED))
+FORMAT = Format("gguf", ("llama", "gpt2"), claim, read, obstacles, write, export, usage, dtypes=(*FLOATS, *QUANTISED))

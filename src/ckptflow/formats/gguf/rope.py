@@ -31,7 +31,9 @@ def _frequencies(theta: float, head_dim: int) -> list[float]:
 
 
 def _divisors(scaling: dict[str, Any], theta: float, head_dim: int) -> tuple[float, ...]:
-    low, high, original = (scaling[k] for k in ("low_freq_factor", "high_freq_factor", "original_max_position_embeddings"))
+    low, high, original = (
+        scaling[k] for k in ("low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
+    )
     blends = (min(1, max(0, (original * f / math.tau - low) / (high - low))) for f in _frequencies(theta, head_dim))
     return tuple(1 / (blend + (1 - blend) / scaling["factor"]) for blend in blends)
 

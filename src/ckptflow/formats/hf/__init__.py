@@ -19,7 +19,7 @@ from ckptflow.plan.layout import Layout
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.plan.records import Index, Model, Plan
 from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import export_hf
+from ckptflow.tokenizer import Export, export_hf
 
 _FAMILY_MODULES = {"gpt2": gpt2, "gptj": gptj, "codegen": gptj} | dict.fromkeys(llama.DEFAULTS, llama)
 _HEAD = "lm_head.weight"
@@ -28,7 +28,7 @@ _HEAD = "lm_head.weight"
 def _layout(hyper: Hyper, qkv_parts: int | None) -> Layout:
     if isinstance(hyper, GptJ):
         return gptj.layout(hyper, qkv_parts)
-    return (llama if isinstance(hyper, Llama) else gpt2).layout(hyper)
+    return llama.layout(hyper) if isinstance(hyper, Llama) else gpt2.layout(hyper)
 
 
 def _read_hyper(path: Path, config: dict[str, Any]) -> AnyHyper:
@@ -68,13 +68,22 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     tensors = canonical_tensors(where, _layout(hyper, parts), stored, views)
     name = config["model_type"] if isinstance(hyper, GptJ) else "hf"
     ids = common.token_ids(config, hyper.vocab)
-    return Model(name, hyper, stored, tensors, ids, json.dumps(config), parts, may_be_tied=stores_both)
+    return Model(
+        name,
+        hyper,
+        stored,
+        tensors,
+        ids,
+        json.dumps(config),
+        parts,
+        may_be_tied=stores_both,
+        said_to_be_tied=stores_both,
+    )
 
 
 def write(index: Index, target: Target) -> Plan:
     model, hyper, config = index.model, index.model.hyper, json.loads(index.model.hf_config)
-    tokenizer = export_hf(index.tokenizer)
-    files = dict(tokenizer.files)
+    files: dict[str, bytes | Copy] = {}
     if isinstance(hyper, Opaque):
         views = dict(sorted(model.tensors.items()))
         files |= {name: Copy(path) for name, path in index.source.checkpoint.configs.items() if folder.travels(name)}
@@ -87,7 +96,11 @@ def write(index: Index, target: Target) -> Plan:
     tensors = with_dtypes(model, views, target, (*FLOATS, "float64"))
     weights, shard_index = folder.shard(tensors, target.max_shard_size)
     files |= shard_index | {folder.CONFIG: common.dump_config(config, {tensor.dtype for tensor in tensors})}
-    return Plan(target, weights, files, tokenizer.notes)
+    return Plan(target, weights, files)
+
+
+def export(index: Index) -> Export:
+    return export_hf(index.tokenizer)
 
 
 def obstacles(hyper: AnyHyper) -> Iterator[str]:
@@ -100,6 +113,8 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"model = transformers.{loader}.from_pretrained({location!r})"
 
 
-HF = Format("hf", ("llama", "gpt2", "gptj", Opaque.family), folder.claim, read, obstacles, write, usage, sharded=True)
+HF = Format(
+    "hf", ("llama", "gpt2", "gptj", Opaque.family), folder.claim, read, obstacles, write, export, usage, sharded=True
+)
 GPTJ = HF._replace(name="gptj", families=("gptj",))
 CODEGEN = GPTJ._replace(name="codegen", obstacles=gptj.codegen_obstacles)

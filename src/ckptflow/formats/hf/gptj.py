@@ -61,7 +61,9 @@ def qkv_parts(checkpoint: Checkpoint, config: dict[str, Any], overrides: Overrid
     where = checkpoint.configs["config.json"]
     parts = 8 if config.get("head_dim") in (128, 256) else TRANSFORMERS_PARTS
     if code := checkpoint.configs.get("modeling_codegen.py"):
-        literals = set(re.findall(rb"(?m)^\s*(?:self\.)?mp_num\s*=\s*([1-9]\d{0,3})\s*(?:#.*)?$", Path(code).read_bytes()))
+        literals = set(
+            re.findall(rb"(?m)^\s*(?:self\.)?mp_num\s*=\s*([1-9]\d{0,3})\s*(?:#.*)?$", Path(code).read_bytes())
+        )
         if len(literals) != 1 and not overrides.qkv_parts:
             raise wants_override(code, "one plain value of mp_num", "qkv_parts")
         parts = int(literals.pop()) if literals else parts

@@ -1,0 +1,88 @@
+"""What the commands print. Results go to standard output, and progress to standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ckptflow.api import Conversion, Progress
+from ckptflow.units import readable_size
+
+if TYPE_CHECKING:
+    from ckptflow.stages.inspect import Inspection
+    from ckptflow.verification.record import Record
+
+_LOG_STEPS = 4
+
+
+@contextmanager
+def progress(*, verifies: bool) -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a few plain lines."""
+    bar: Any = None
+    logged = 0
+
+    def show(done: int, total: int) -> None:
+        nonlocal bar, logged
+        if sys.stderr.isatty():
+            if bar is None:
+                from tqdm import tqdm
+
+                bar = stack.enter_context(tqdm(desc="writing", total=total, unit="B", unit_scale=True))
+            bar.update(done - bar.n)
+        elif (step := done * _LOG_STEPS // max(total, 1)) > logged:
+            logged = step
+            click.echo(f"wrote {readable_size(done)} of {readable_size(total)}", err=True)
+        if done == total:
+            stack.close()
+            if verifies:
+                click.echo("verifying", err=True)
+
+    with ExitStack() as stack:
+        yield show
+
+
+def as_json(record: object) -> None:
+    from ckptflow.documents import to_json
+
+    click.echo(to_json(record), nl=False)
+
+
+def verification(record: "Record") -> None:
+    for note in record.notes:
+        click.echo(f"note: {note}")
+    click.secho("FAILED" if record.failures else record.verdict, fg="red" if record.failures else "green")
+    for failure in record.failures:
+        click.echo(f"  {failure}")
+
+
+def conversion(result: Conversion) -> None:
+    click.echo(f"{result.folder}: {result.manifest.target.format}, {readable_size(result.manifest.size)}")
+    for note in result.manifest.notes:
+        click.echo(f"note: {note}")
+    verification(result.verification)
+    click.echo(result.usage)
+
+
+def _pairs(fields: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in fields.items() if value)
+
+
+def inspection(found: "Inspection") -> None:
+    rows = {
+        "format": found.format,
+        "family": found.family,
+        "model": _pairs(found.hyperparameters),
+        "parameters": ", ".join(f"{count:,} {dtype}" for dtype, count in found.parameters.items()),
+        "tokenizer": _pairs(found.tokenizer) if found.tokenizer else "none",
+    }
+    targets = {
+        name: f"no: {fit.reason}" if fit.reason else readable_size(fit.bytes or 0)
+        for name, fit in found.targets.items()
+    }
+    formatter = click.HelpFormatter(max_width=100)
+    formatter.write_dl(list(rows.items()))
+    with formatter.section("converts to"):
+        formatter.write_dl(list(targets.items()))
+    click.echo(formatter.getvalue(), nl=False)

@@ -1,0 +1,55 @@
+"""`load` and `remap` as a dry run for every format."""
+
+from typing import Any
+
+import msgspec
+
+from ckptflow.checkpoint import Source
+from ckptflow.errors import RefusalError
+from ckptflow.formats import FORMATS
+from ckptflow.plan.precision import values_by_dtype
+from ckptflow.plan.records import Index
+from ckptflow.settings import Overrides, Target
+from ckptflow.stages.load import load
+from ckptflow.stages.remap import obstacles, remap
+
+
+class Fit(msgspec.Struct, frozen=True):
+    """Whether a format can hold the model."""
+
+    bytes: int | None = None  # of the weights, in the `native` dtype
+    reason: str | None = None  # why not
+
+
+class Inspection(msgspec.Struct, frozen=True):
+    format: str
+    family: str
+    hyperparameters: dict[str, Any]
+    parameters: dict[str, int]  # by dtype
+    tokenizer: dict[str, Any] | None
+    targets: dict[str, Fit]
+
+
+def _fit(index: Index, format: str) -> Fit:
+    if reasons := obstacles(format, index.model.hyper):
+        return Fit(reason="; ".join(reasons))
+    try:
+        return Fit(bytes=remap(index, Target(format)).weight_bytes)
+    except RefusalError as error:
+        return Fit(reason=str(error))
+
+
+def inspect_source(source: Source, overrides: Overrides) -> Inspection:
+    index = load(source, overrides, headers_only=True)
+    model, tokenizer = index.model, index.tokenizer
+    hyper = msgspec.to_builtins(model.hyper) | ({"qkv_parts": model.qkv_parts} if model.qkv_parts else {})
+    used = {model.stored[piece.tensor] for view in model.tensors.values() for piece in view.pieces}
+    summary = {"kind": tokenizer.kind, "size": tokenizer.size, **msgspec.to_builtins(tokenizer.ids)}
+    return Inspection(
+        format=model.format,
+        family=hyper.pop("family"),
+        hyperparameters=hyper,
+        parameters=dict(values_by_dtype(used).most_common()),
+        tokenizer=summary if tokenizer.kind else None,
+        targets={format: _fit(index, format) for format in sorted(FORMATS)},
+    )

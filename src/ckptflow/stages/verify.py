@@ -1,0 +1,63 @@
+"""Stage 5: prove a converted model right."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ckptflow.checkpoint import Checkpoint
+from ckptflow.containers.registry import read_state_dict
+from ckptflow.documents import read_mapping, write_record
+from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors
+from ckptflow.formats.locate import locate
+from ckptflow.manifest import MANIFEST, read_manifest
+from ckptflow.plan.precision import values_by_dtype
+from ckptflow.plan.records import Index, Plan
+from ckptflow.settings import Level, Target
+from ckptflow.sources.local_files import LocalFolder
+from ckptflow.stages.remap import plan_weights
+from ckptflow.verification.record import Record, failed
+
+
+def _check(index: Index, plan: Plan, folder: Path, level: Level, threads: int) -> Record:
+    if level == "none":
+        return Record(True, level, "not verified")
+    from ckptflow.verification.checks import run_checks
+
+    try:
+        return run_checks(index, plan, locate(LocalFolder(folder), None), level, threads, is_ours=True)
+    except InputError as error:  # an unreadable file, though `load` has read the source and we wrote the rest
+        return Record(False, level, failed([str(error)]), [str(error)])
+
+
+@own_errors()
+def verify(index: Index, plan: Plan, folder: Path, level: Level, threads: int = 1) -> Record:
+    """Check the folder that `save` made of `plan`. Raises unless it passes, and then records the level in it."""
+    record = _check(index, plan, folder, level, threads)
+    if not record.passed:
+        raise VerificationError(
+            f"{index.source.checkpoint.place} as {plan.target.format}: verification {record.verdict}"
+        )
+    if (manifest := read_manifest(folder)).verification != level:
+        write_record(folder / MANIFEST, replace(manifest, verification=level))
+    return record
+
+
+def _target_of(converted: Checkpoint) -> Target:
+    """Each tensor is compared in the dtype that it has, so a plan's dtype matters only to lit-llama's eps."""
+    if converted.format == "lit-llama":
+        dtype = values_by_dtype(read_state_dict(converted.place).values()).most_common(1)[0][0]
+        return Target("lit-llama", dtype if dtype in ("float16", "bfloat16") else "float32")
+    model_type = converted.format == "hf" and read_mapping(Path(converted.configs["config.json"])).get("model_type")
+    return Target(model_type if model_type in ("gptj", "codegen") else converted.format, "float32")
+
+
+@own_errors()
+def verify_foreign(index: Index, converted: Checkpoint, threads: int = 1) -> Record:
+    """Check any converted model, trusting no manifest. A difference is returned, not raised."""
+    from ckptflow.verification.checks import run_checks
+
+    try:
+        plan = plan_weights(index, _target_of(converted))
+    except RefusalError as error:
+        return Record(False, "full", failed([str(error)]), [str(error)])
+    return run_checks(index, plan, converted, "full", threads, is_ours=False)
