@@ -9,6 +9,7 @@ import msgspec
 from ckptflow.digests import FileIdentity
 
 TOKENIZER_ABOVE = "../tokenizer.model"
+TEMPLATE_FOLDER = "additional_chat_templates"
 
 
 class Listing(Protocol):
@@ -20,7 +21,7 @@ class Listing(Protocol):
 
     @property
     def names(self) -> Collection[str]:
-        """Its files, as relative names. Subfolders may be left out; `TOKENIZER_ABOVE` is listed if it exists."""
+        """Its files and those in `TEMPLATE_FOLDER`, as relative names; `TOKENIZER_ABOVE` too if it exists."""
 
     def fetch(self, name: str) -> Path:
         """The absolute local path of a listed file, which is downloaded first if need be."""
