@@ -1,6 +1,6 @@
 """Compiled casts and quantisers: the same bits as `LIBRARY_CODEC`, ten times as fast once they have loaded."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -10,7 +10,7 @@ from ckptflow.dtypes import DTYPES
 from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, bfloat16_of, bits_type
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
-_bfloat16_of: Callable[[uint32], uint32] = _kernel(bfloat16_of)
+_bfloat16_of: Any = _kernel(bfloat16_of)
 _BLOCK = 32
 
 

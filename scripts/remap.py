@@ -1,0 +1,21 @@
+"""Plan each output tensor as pieces of the source, or refuse, and write plan.json."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from ckptflow.documents import read_record, write_record
+from ckptflow.options import parse_target
+from ckptflow.plan.records import Index
+from ckptflow.stages.remap import remap
+from ckptflow.workflow.scripting import stage_script
+
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("index", type=Path, help="index.json, from load.py")
+parser.add_argument("--to", required=True, metavar="FORMAT")
+parser.add_argument("--dtype", default="native")
+parser.add_argument("--max-shard-size", metavar="SIZE")
+parser.add_argument("-o", "--output", type=Path, required=True, help="plan.json")
+
+with stage_script(parser) as arguments:
+    target = parse_target(arguments.to, arguments.dtype, arguments.max_shard_size)
+    write_record(arguments.output, remap(read_record(arguments.index, Index), target))

@@ -1,0 +1,28 @@
+"""Run a plan: stream the weights into a new folder, with config, tokenizer and manifest."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from ckptflow.documents import read_record
+from ckptflow.machine import usable_threads
+from ckptflow.plan.records import Index, Plan
+from ckptflow.stages.save import save
+from ckptflow.workflow.builds import save_result
+from ckptflow.workflow.places import ResultPlaces
+from ckptflow.workflow.scripting import stage_script
+
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("index", type=Path, help="index.json, from load.py")
+parser.add_argument("plan", type=Path, help="plan.json, from remap.py")
+parser.add_argument("--threads", type=int, help="default: every core")
+place = parser.add_mutually_exclusive_group(required=True)
+place.add_argument("-o", "--output", type=Path, help="a folder that does not exist yet")
+place.add_argument("--result", metavar="MODEL/FORMAT/DTYPE", help="stage this result of the workflow instead")
+
+with stage_script(parser) as arguments:
+    index, plan = read_record(arguments.index, Index), read_record(arguments.plan, Plan)
+    threads = usable_threads(arguments.threads)
+    if arguments.result:
+        save_result(index, plan, ResultPlaces(arguments.result), threads)
+    else:
+        save(index, plan, arguments.output, threads)

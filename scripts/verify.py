@@ -1,0 +1,30 @@
+"""Prove a saved folder right. Exit status: 0 passed, 1 failed, 2 bad input."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from ckptflow.documents import read_record
+from ckptflow.machine import usable_threads
+from ckptflow.plan.records import Index, Plan
+from ckptflow.settings import LEVELS
+from ckptflow.stages.verify import verify
+from ckptflow.workflow.builds import verify_result
+from ckptflow.workflow.places import ResultPlaces
+from ckptflow.workflow.scripting import stage_script
+
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("index", type=Path, help="index.json, from load.py")
+parser.add_argument("plan", type=Path, help="plan.json, from remap.py")
+parser.add_argument("--level", choices=LEVELS, default="full")
+parser.add_argument("--threads", type=int, help="default: every core")
+place = parser.add_mutually_exclusive_group(required=True)
+place.add_argument("--folder", type=Path, help="the folder from save.py")
+place.add_argument("--result", metavar="MODEL/FORMAT/DTYPE", help="verify and publish this result of the workflow")
+
+with stage_script(parser) as arguments:
+    index, plan = read_record(arguments.index, Index), read_record(arguments.plan, Plan)
+    threads = usable_threads(arguments.threads)
+    if arguments.result:
+        verify_result(index, plan, ResultPlaces(arguments.result), arguments.level, threads)
+    else:
+        print(verify(index, plan, arguments.folder, arguments.level, threads).verdict)

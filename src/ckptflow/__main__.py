@@ -1,0 +1,3 @@
+from ckptflow.cli import main
+
+main(prog_name="ckptflow")

@@ -1,0 +1,65 @@
+"""The layout of a working directory. With wildcards for a name or key, these are the rules' patterns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+RESULTS, STATE, LOGS = Path("results"), Path(".ckptflow"), Path("logs")
+REPORT, DIGESTS, RUN_LOCK = RESULTS / "report.html", STATE / "digests", STATE / "run.lock"
+
+
+@dataclass(frozen=True)
+class ModelPlaces:
+    name: str
+
+    def file(self, name: str) -> Path:
+        return STATE / "models" / self.name / name
+
+    @property
+    def source(self) -> Path:
+        return self.file("source.json")
+
+    @property
+    def index(self) -> Path:
+        return self.file("index.json")
+
+    @property
+    def size(self) -> Path:
+        return self.file("size.json")
+
+
+@dataclass(frozen=True)
+class ResultPlaces:
+    key: str  # model/format/dtype
+
+    def file(self, name: str) -> Path:
+        return STATE / "builds" / self.key / name
+
+    @property
+    def folder(self) -> Path:
+        return RESULTS / self.key
+
+    @property
+    def staged(self) -> Path:
+        return staging_root() / self.key
+
+    @property
+    def plan(self) -> Path:
+        return self.file("plan.json")
+
+    @property
+    def saved(self) -> Path:
+        return self.file("saved.json")
+
+    @property
+    def verified(self) -> Path:
+        return self.file("verification.json")
+
+
+def staging_root() -> Path:
+    """On the file system of results/, which may be a link or a mount, so that publishing is a rename."""
+    apart = RESULTS.exists() and STATE.exists() and RESULTS.stat().st_dev != STATE.stat().st_dev
+    return RESULTS / ".ckptflow-staging" if apart else STATE / "staging"
+
+
+def receipt(repo: str) -> Path:
+    return STATE / "uploads" / f"{repo}.json"
