@@ -1,16 +1,18 @@
 """Decides which files of a folder are the checkpoint, and in which format."""
 
+import re
 from pathlib import Path
 
 from ckptflow import tokenizer
 from ckptflow.checkpoint import TOKENIZER_ABOVE, Checkpoint, Listing
-from ckptflow.containers.sniff import container_of
 from ckptflow.errors import InputError, some
 from ckptflow.formats import FORMATS, llmc
 from ckptflow.formats.base import TORCH_SUFFIXES, Claim
 
 _WEIGHT_SUFFIXES = (*TORCH_SUFFIXES, ".safetensors", ".gguf")
-_NOT_WEIGHTS = ("optimizer", "scheduler", "scaler", "training_args", "rng_state", "state_", "gpt2_tokenizer")
+_NOT_WEIGHTS = re.compile(
+    r"^(\.|optimizer|scheduler|scaler|training_args|rng_state|state_\d|gpt2_tokenizer)|_(debug_state|optim_states)\."
+)
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 
 
@@ -31,13 +33,12 @@ def _refuse_adapter(listing: Listing, named: str | None) -> None:
 
 
 def _only_weight_file(listing: Listing) -> str:
-    found = sorted(
-        name
-        for name in listing.names
-        if name.endswith(_WEIGHT_SUFFIXES) and "/" not in name and not name.startswith((".", *_NOT_WEIGHTS))
-    )
+    found = sorted(name for name in listing.names if name.endswith(_WEIGHT_SUFFIXES) and not _NOT_WEIGHTS.search(name))
     if not found:
-        raise InputError(f"{listing.label}: holds no weights: no {', '.join(_WEIGHT_SUFFIXES)} file of a model")
+        raise InputError(
+            f"{listing.label}: holds no weights: no {', '.join(_WEIGHT_SUFFIXES)} file of a model; "
+            "name the file or the subfolder that does"
+        )
     if len(found) > 1:
         raise InputError(
             f"{listing.label}: holds several weight files ({some(found)}) and no index or config that joins them; "
@@ -49,29 +50,32 @@ def _only_weight_file(listing: Listing) -> str:
 def locate(listing: Listing, named: str | None) -> Checkpoint:
     """`named` is the file that the user pointed at, or None for the whole folder."""
     _refuse_adapter(listing, named)
-    found = _claim(listing, named)
+    is_index = named and named.endswith(".index.json")  # only a config can say what its shards hold
+    found = None if is_index and "config.json" not in listing.names else _claim(listing, named)
     if not found and not named:
         found = _claim(listing, named := _only_weight_file(listing))
     if not found:
-        container_of(path := listing.fetch(str(named)))
+        path = listing.fetch(str(named))
         raise InputError(
             f"{path}: no config.json, model_config.yaml or params.json lies beside it; put the model's config there"
         )
     name, claim = found
-    beside = [file for file in tokenizer.FILES if file in listing.names] if claim.owns_folder else []
+    beside = list(filter(tokenizer.is_tokenizer_file, listing.names)) if claim.owns_folder else []
     tokenizer_files = _fetch(listing, beside)
-    if claim.tokenizer_above and TOKENIZER_ABOVE in listing.names and not any("tokenizer" in file for file in beside):
+    if claim.tokenizer_above and TOKENIZER_ABOVE in listing.names and not tokenizer.VOCABULARIES & set(beside):
         tokenizer_files["tokenizer.model"] = str(listing.fetch(TOKENIZER_ABOVE))
     configs = _fetch(listing, list(claim.configs))
     return Checkpoint(name, _fetch(listing, list(claim.weights)), configs, tokenizer_files)
 
 
 def locate_tokenizer(listing: Listing, named: str | None) -> dict[str, str]:
-    if named and named not in tokenizer.FILES:
+    if named and named not in (*tokenizer.FILES, *tokenizer.VOCABULARIES):
         return {"tokenizer.json" if named.endswith(".json") else "tokenizer.model": str(listing.fetch(named))}
-    names = [name for name in tokenizer.FILES if name in listing.names and name != "generation_config.json"]
-    if not {"tokenizer.json", "tokenizer.model", "vocab.json"} & set(names):
-        raise InputError(f"{listing.label}: holds no tokenizer.json, tokenizer.model or vocab.json")
+    names = [name for name in listing.names if tokenizer.is_tokenizer_file(name) and name != "generation_config.json"]
+    if not tokenizer.VOCABULARIES & set(names):
+        raise InputError(
+            f"{listing.label}: holds no tokenizer.json, tokenizer.model or other vocabulary; name a folder that does"
+        )
     return _fetch(listing, names)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from huggingface_hub import HfApi, constants
 
-from ckptflow.checkpoint import TOKENIZER_ABOVE
+from ckptflow.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
 from ckptflow.documents import read_record, write_record
 from ckptflow.errors import InputError, ResourceError
 from ckptflow.sources.address import Address
@@ -47,7 +47,8 @@ class HubFolder:
             folder, self.named = posixpath.split(folder)
         self._folder = msgspec.structs.replace(address, path=folder, commit=self.commit, bare=False)
         self.label = str(self._folder)
-        self.names = {posixpath.basename(file) for file in self._files if posixpath.dirname(file) == folder}
+        listed = (folder, posixpath.join(folder, TEMPLATE_FOLDER))
+        self.names = {file.removeprefix(f"{folder}/") for file in self._files if posixpath.dirname(file) in listed}
         if folder and not any(file.startswith(f"{folder}/") for file in self._files):
             raise InputError(f"{address}: no such file or folder in the repo at commit {self.commit[:12]}")
         if self._in_repo(TOKENIZER_ABOVE) in self._files:

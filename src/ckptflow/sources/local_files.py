@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ckptflow.checkpoint import TOKENIZER_ABOVE
+from ckptflow.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
 from ckptflow.errors import InputError
 from ckptflow.sources.licenses import CARD, read_license
 
@@ -16,6 +16,7 @@ class LocalFolder:
         self._folder = path.parent if self.named else path
         self.label = str(self._folder)
         self.names = {entry.name for entry in self._folder.iterdir() if not entry.is_dir()}
+        self.names |= {f"{TEMPLATE_FOLDER}/{entry.name}" for entry in self._folder.glob(f"{TEMPLATE_FOLDER}/*.jinja")}
         if (self._folder / TOKENIZER_ABOVE).is_file():
             self.names.add(TOKENIZER_ABOVE)
 

@@ -12,6 +12,7 @@ from ckptflow.plan.records import Index
 from ckptflow.settings import Overrides, Target
 from ckptflow.stages.load import load
 from ckptflow.stages.remap import obstacles, remap
+from ckptflow.tokenizer import VOCABULARIES, Tokenizer
 
 
 class Fit(msgspec.Struct, frozen=True):
@@ -39,17 +40,23 @@ def _fit(index: Index, format: str) -> Fit:
         return Fit(reason=str(error))
 
 
+def _summary(tokenizer: Tokenizer) -> dict[str, Any] | None:
+    if tokenizer.kind:
+        return {"kind": tokenizer.kind, "size": tokenizer.size, **msgspec.to_builtins(tokenizer.ids)}
+    unread = [name for name in tokenizer.copied if name in VOCABULARIES]
+    return {"kind": unread[0]} if unread else None
+
+
 def inspect_source(source: Source, overrides: Overrides) -> Inspection:
     index = load(source, overrides, headers_only=True)
-    model, tokenizer = index.model, index.tokenizer
+    model = index.model
     hyper = msgspec.to_builtins(model.hyper) | ({"qkv_parts": model.qkv_parts} if model.qkv_parts else {})
     used = {model.stored[piece.tensor] for view in model.tensors.values() for piece in view.pieces}
-    summary = {"kind": tokenizer.kind, "size": tokenizer.size, **msgspec.to_builtins(tokenizer.ids)}
     return Inspection(
         format=model.format,
         family=hyper.pop("family"),
         hyperparameters=hyper,
         parameters=dict(values_by_dtype(used).most_common()),
-        tokenizer=summary if tokenizer.kind else None,
+        tokenizer=_summary(index.tokenizer),
         targets={format: _fit(index, format) for format in sorted(FORMATS)},
     )

@@ -10,7 +10,7 @@ from ckptflow.formats import FORMATS
 from ckptflow.plan.records import Index, Model
 from ckptflow.plan.view import whole
 from ckptflow.settings import Overrides
-from ckptflow.tokenizer import describe
+from ckptflow.tokenizer import describe, describe_verbatim
 
 
 def _with_overrides(where: str, model: Model, overrides: Overrides) -> Model:
@@ -42,7 +42,7 @@ def _without_repeats(model: Model) -> Model:
 
     for copy, original in model.copies.items():
         if not are_equal(model.stored, *(whole(name, model.stored[name].shape) for name in (copy, original))):
-            raise InputError(f"{model.stored[copy].path}: {copy} differs from {original}; the shards do not match")
+            raise InputError(f"{model.stored[copy].path}: {copy} differs from {original}; use shards of one save")
     ends = (model.tensors[f"{name}.weight"] for name in (HEAD, EMBEDDING))
     return _tied(model) if model.may_be_tied and are_equal(model.stored, *ends) else model
 
@@ -56,10 +56,12 @@ def load(source: Source, overrides: Overrides, *, headers_only: bool = False) ->
         model = _tied(model) if model.said_to_be_tied else model
     elif model.may_be_tied or model.copies:
         model = _without_repeats(model)
+    if isinstance(model.hyper, Opaque):
+        return Index(source, overrides, model, describe_verbatim(checkpoint.tokenizer))
     tokenizer = describe(
         checkpoint.tokenizer,
         model.ids,
-        None if isinstance(model.hyper, Opaque) else model.hyper.vocab,
+        model.hyper.vocab,
         where if checkpoint.format == "gguf" else None,
         scaled_rope=isinstance(model.hyper, Llama) and model.hyper.rope_type == "llama3",
     )

@@ -1,8 +1,11 @@
 """The record of a tokenizer that stages hand to each other: paths and ids, never a vocabulary."""
 
+import re
 from typing import Literal
 
 import msgspec
+
+from ckptflow.checkpoint import TEMPLATE_FOLDER
 
 JSON = "tokenizer.json"
 MODEL = "tokenizer.model"
@@ -15,6 +18,27 @@ TEMPLATE = "chat_template.jinja"
 GENERATION = "generation_config.json"
 
 FILES: tuple[str, ...] = (JSON, MODEL, VOCAB, MERGES, CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, TEMPLATE, GENERATION)
+NAMED_TEMPLATE = re.compile(rf"{TEMPLATE_FOLDER}/([^./][^/]*)\.jinja")
+
+# The files of transformers' other tokenizer classes are copied unread.
+_UNREAD_VOCABULARIES = frozenset(
+    {"vocab.txt", "vocab-src.json", "prophetnet.tokenizer", "tekken.json", "source.spm"}
+    | {f"{stem}.model" for stem in ("spiece", "spm", "spm_char", "sentencepiece", "sentencepiece.bpe")}
+)
+_UNREAD_COMPANIONS = re.compile(
+    r"(entity_vocab|target_vocab|vocab-tgt|word_shape|word_pronunciation|normalizer|emoji|byte_maps|chat_template)\.json"
+    r"|target\.spm|bpe\.codes|dict\.txt|\w+\.tiktoken|tokenization_\w+\.py"
+)
+VOCABULARIES = _UNREAD_VOCABULARIES | {JSON, MODEL, VOCAB}
+
+
+def is_unread(name: str) -> bool:
+    return name in _UNREAD_VOCABULARIES or _UNREAD_COMPANIONS.fullmatch(name) is not None
+
+
+def is_tokenizer_file(name: str) -> bool:
+    return name in FILES or is_unread(name) or NAMED_TEMPLATE.fullmatch(name) is not None
+
 
 Kind = Literal["tokenizer.json", "sentencepiece", "tiktoken", "vocab+merges", "gguf"]
 
@@ -30,7 +54,7 @@ class TokenIds(msgspec.Struct, frozen=True):
 
 
 class Tokenizer(msgspec.Struct, frozen=True):
-    kind: Kind | None = None  # None: no vocabulary, though there may be ids or a generation_config.json
+    kind: Kind | None = None  # None: no vocabulary that we read, though there may be ids or a generation_config.json
     size: int = 0  # the highest id + 1, added tokens included
     ids: TokenIds = TokenIds()  # merged from every place that states any
     stated: TokenIds = TokenIds()  # the model config's own
@@ -38,6 +62,12 @@ class Tokenizer(msgspec.Struct, frozen=True):
     files: dict[str, str] = {}
     gguf: str | None = None
     scaled_rope: bool = False
+    verbatim: bool = False  # of an architecture outside the families: no file is interpreted, changed or added
+
+    @property
+    def copied(self) -> list[str]:
+        """The files that a result holds byte for byte, though we do not read them."""
+        return [name for name in self.files if self.verbatim or is_unread(name)]
 
 
 def merge_ids(*sources: TokenIds, rows: int | None = None) -> TokenIds:

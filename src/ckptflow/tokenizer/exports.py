@@ -19,7 +19,6 @@ from ckptflow.tokenizer.vocabulary import NORMAL, Vocabulary
 Files = dict[str, bytes | Copy]
 
 _GENERIC_CLASS = "PreTrainedTokenizerFast"  # obeys tokenizer.json as written, in transformers 4 and 5
-_NO_TOKENIZER = "the source has no tokenizer, so the result has none; set `tokenizer` to supply one"
 
 
 class Export(msgspec.Struct):
@@ -29,8 +28,10 @@ class Export(msgspec.Struct):
 
 
 def export_hf(tokenizer: Tokenizer) -> Export:
+    if tokenizer.verbatim:
+        return Export(_copies(tokenizer), notes=[] if tokenizer.files.keys() - {GENERATION} else [_absence(tokenizer)])
     contents = load(tokenizer)
-    return Export(_hf_files(tokenizer, contents), notes=[] if contents.vocabulary else [_NO_TOKENIZER])
+    return Export(_hf_files(tokenizer, contents), notes=[] if contents.vocabulary else [_absence(tokenizer)])
 
 
 def export_litgpt(tokenizer: Tokenizer) -> Export:
@@ -38,7 +39,7 @@ def export_litgpt(tokenizer: Tokenizer) -> Export:
     vocabulary = contents.vocabulary
     files = _hf_files(tokenizer, contents) | _every_stop(tokenizer, contents)
     if vocabulary is None:
-        return Export(files, notes=[_NO_TOKENIZER])
+        return Export(files, notes=[_absence(tokenizer)])
     if JSON not in files and (MODEL not in files or _beyond_model(tokenizer)):
         files[JSON] = tokenizer_json.write(vocabulary, tokenizer.ids)
     stated = _document(tokenizer, CONFIG)
@@ -70,7 +71,8 @@ def export_gguf(tokenizer: Tokenizer, rows: int, pre_tokenizer: str | None) -> E
     contents = load(tokenizer)
     vocabulary = contents.vocabulary
     if vocabulary is None:
-        raise RefusalError("gguf needs a tokenizer and the source has none; supply one with the `tokenizer` setting")
+        has = f"only {some(tokenizer.copied)}, of a kind that it cannot hold" if tokenizer.copied else "none"
+        raise RefusalError(f"gguf needs a tokenizer and the source has {has}; supply one with the `tokenizer` setting")
     if tokenizer.gguf is not None and not tokenizer.files:
         metadata = gguf_keys.embedded(vocabulary.path)
         if pre_tokenizer:
@@ -79,6 +81,12 @@ def export_gguf(tokenizer: Tokenizer, rows: int, pre_tokenizer: str | None) -> E
     metadata = gguf_keys.write_vocabulary(vocabulary, pre_tokenizer or vocabulary.rule)
     metadata |= gguf_keys.write_ids(vocabulary, tokenizer.ids) | gguf_keys.write_templates(contents.templates)
     return Export(metadata=gguf_keys.padded(metadata, rows), notes=_gguf_notes(tokenizer, vocabulary))
+
+
+def _absence(tokenizer: Tokenizer) -> str:
+    if unread := [name for name in tokenizer.copied if name != GENERATION]:
+        return f"the tokenizer ({some(unread)}) is of a kind that only transformers reads; it is copied as it is"
+    return "the source has no tokenizer, so the result has none; set `tokenizer` to supply one"
 
 
 def _gguf_notes(tokenizer: Tokenizer, vocabulary: Vocabulary) -> list[str]:
@@ -106,7 +114,7 @@ def _export_model(tokenizer: Tokenizer, program: str, reads_tiktoken: bool) -> E
     native = tokenizer.kind == "sentencepiece" or (tokenizer.kind == "tiktoken" and reads_tiktoken)
     files = (_copies(tokenizer) if native else _hf_files(tokenizer, contents)) | _every_stop(tokenizer, contents)
     if vocabulary is None:
-        return Export(files, notes=[_NO_TOKENIZER])
+        return Export(files, notes=[_absence(tokenizer)])
     notes = []
     if MODEL in files:
         if extra := _beyond_model(tokenizer):
@@ -145,7 +153,7 @@ def _is_loadable(tokenizer: Tokenizer) -> bool:
 
 def _copies(tokenizer: Tokenizer) -> Files:
     def copy(name: str, path: Path) -> bytes | Copy:
-        if name == MODEL and sentencepiece_model.detect(path):
+        if name in tokenizer.copied or (name == MODEL and sentencepiece_model.detect(path)):
             return Copy(str(path))
         content = path.read_bytes()
         cleaned = plain(content)

@@ -5,13 +5,26 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import xxhash
 
 from ckptflow.containers.sniff import refuse_placeholder
 from ckptflow.errors import InputError
 from ckptflow.tokenizer import gguf_keys, sentencepiece_model, side_files, tiktoken_model, tokenizer_json
-from ckptflow.tokenizer.description import GENERATION, JSON, MERGES, MODEL, VOCAB, Kind, TokenIds, Tokenizer, merge_ids
+from ckptflow.tokenizer.description import (
+    GENERATION,
+    JSON,
+    MERGES,
+    MODEL,
+    VOCAB,
+    VOCABULARIES,
+    Kind,
+    TokenIds,
+    Tokenizer,
+    merge_ids,
+)
 from ckptflow.tokenizer.side_files import SideFiles
+from ckptflow.tokenizer.text import read_json
 from ckptflow.tokenizer.vocabulary import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, Vocabulary
 
 
@@ -41,10 +54,8 @@ def describe(
     `ids` are those of the model's config. The tokenizer embedded in `gguf` serves if `files` has no vocabulary.
     `scaled_rope` tells LLaMA 3.1 and later from LLaMA 3, which names the special tokens of tiktoken differently.
     """
-    files = dict(sorted(files.items()))
-    for path in files.values():
-        refuse_placeholder(Path(path))
-    if files.keys() & {JSON, MODEL, VOCAB, MERGES}:
+    files = _without_placeholders(files)
+    if files.keys() & {*VOCABULARIES, MERGES}:
         gguf = None
     contents = load(Tokenizer(files=files, gguf=gguf, scaled_rope=scaled_rope))
     size = len(contents.vocabulary.tokens) if contents.vocabulary else 0
@@ -59,6 +70,20 @@ def describe(
     else:
         obeyed = stated if ids != TokenIds() and gguf is None else merged
     return Tokenizer(contents.kind, size, merged, stated, obeyed.stops, files, gguf, scaled_rope)
+
+
+def describe_verbatim(files: Mapping[str, str]) -> Tokenizer:
+    """For an unknown architecture, whose tokenizer class may give the usual files another meaning."""
+    files = _without_placeholders(files)
+    for name in files.keys() & {JSON, VOCAB}:
+        read_json(Path(files[name]), msgspec.Raw)  # a download that was cut short
+    return Tokenizer(files=files, verbatim=True)
+
+
+def _without_placeholders(files: Mapping[str, str]) -> dict[str, str]:
+    for path in files.values():
+        refuse_placeholder(Path(path))
+    return dict(sorted(files.items()))
 
 
 def load(tokenizer: Tokenizer) -> Contents:

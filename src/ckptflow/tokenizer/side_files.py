@@ -7,7 +7,15 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 from ckptflow.documents import as_type, read_mapping
-from ckptflow.tokenizer.description import ADDED_TOKENS, CONFIG, GENERATION, SPECIAL_TOKENS, TEMPLATE, TokenIds
+from ckptflow.tokenizer.description import (
+    ADDED_TOKENS,
+    CONFIG,
+    GENERATION,
+    NAMED_TEMPLATE,
+    SPECIAL_TOKENS,
+    TEMPLATE,
+    TokenIds,
+)
 from ckptflow.tokenizer.text import read_text
 
 T = TypeVar("T")
@@ -72,12 +80,18 @@ def read(paths: Mapping[str, Path]) -> SideFiles:
     special |= {*named.values(), *(token.content for token in config.added_tokens_decoder.values() if token.special)}
     added = {index: (token, paths[ADDED_TOKENS]) for token, index in document(ADDED_TOKENS, dict[str, Id]).items()}
     added |= {index: (token.content, paths[CONFIG]) for index, token in config.added_tokens_decoder.items()}
-    templates = {DEFAULT_TEMPLATE: read_text(paths[TEMPLATE])} if TEMPLATE in paths else _templates(config)
+    templates = _template_files(paths) or _templates(config)  # in transformers, any file hides all of the config's
     return SideFiles(config, named, special, added, templates, _ids(document(GENERATION, _Generation)))
 
 
 def _content(token: str | Token) -> str:
     return token if isinstance(token, str) else token.content
+
+
+def _template_files(paths: Mapping[str, Path]) -> dict[str, str]:
+    named = {match[1]: path for name, path in paths.items() if (match := NAMED_TEMPLATE.fullmatch(name))}
+    default = {DEFAULT_TEMPLATE: paths[TEMPLATE]} if TEMPLATE in paths else {}
+    return {name: read_text(path) for name, path in (default | named).items()}
 
 
 def _templates(config: _Config) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Check that a converted model's tokenizer, chat templates and stop ids are the source's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -12,6 +13,7 @@ from ckptflow.tokenizer.encoders import encode
 from ckptflow.tokenizer.gguf_keys import STOP_KEYS
 from ckptflow.tokenizer.reading import load
 from ckptflow.tokenizer.splitting import RULES
+from ckptflow.tokenizer.text import plain
 from ckptflow.tokenizer.vocabulary import ADDED_TYPES, BYTE, NORMAL, SPACE, Vocabulary, unspell
 
 # Plain prose hides a wrong rule for splitting text; each of these shows some difference between rules.
@@ -41,7 +43,9 @@ def compare_tokenizers(source: Tokenizer, converted: Tokenizer, rows: int) -> tu
     findings = [*_compare_stops(source, converted, rows)]
     if converted.size > rows:
         findings.append(Finding(f"the tokenizer has {converted.size:,} ids, but the embedding has {rows:,} rows"))
-    if source.kind is None or converted.kind is None:
+    if source.kind is None and source.copied and converted.copied:
+        findings += map(Finding, compare_copies(source, converted.files))
+    elif source.kind is None or converted.kind is None:
         side = "source" if source.kind is None else "converted model"
         findings.append(Finding(f"the {side} has no tokenizer, so none was compared", fails=False))
     else:
@@ -52,6 +56,15 @@ def compare_tokenizers(source: Tokenizer, converted: Tokenizer, rows: int) -> tu
                 _model_alone(source) if MODEL in source.files else source, _model_alone(converted)
             )
     return [f.message for f in findings if f.fails], [f.message for f in findings if not f.fails]
+
+
+def compare_copies(source: Tokenizer, converted: Mapping[str, str]) -> Iterator[str]:
+    """For a tokenizer that we do not read, the bytes are all there is to compare."""
+    for name in [name for name in source.files if source.verbatim or name != GENERATION]:  # it may gain stop ids
+        if name not in converted:
+            yield f"the tokenizer's {name} is lost"
+        elif plain(Path(source.files[name]).read_bytes()) != plain(Path(converted[name]).read_bytes()):
+            yield f"the tokenizer's {name} differs from the source's"
 
 
 def _is_bare(tokenizer: Tokenizer) -> bool:
