@@ -11,26 +11,34 @@ from ckptflow.errors import InputError
 T = TypeVar("T")
 
 MAX_DOCUMENT_BYTES = 16 << 20
+MAX_JSON_VALUES = 1_000_000
+MAX_YAML_BYTES = 1 << 20
 
 
-def read_mapping(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> dict[str, Any]:
+def _check_limit(path: Path, count: int, unit: str, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"{path}: {count:,} {unit} is past the limit of {limit:,}; check that it is the right file")
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
     """Parse a JSON or YAML file, by its suffix, that someone else wrote."""
-    size = path.stat().st_size
-    if size > limit:
-        raise InputError(f"{path}: {size:,} bytes is past the limit of {limit:,} for such a file")
-    document = _parse_yaml(path) if path.suffix in (".yaml", ".yml") else _parse_json(path)
+    is_yaml = path.suffix in (".yaml", ".yml")
+    _check_limit(path, path.stat().st_size, "bytes", MAX_YAML_BYTES if is_yaml else MAX_DOCUMENT_BYTES)
+    document = _parse_yaml(path) if is_yaml else _parse_json(path)
     if not isinstance(document, dict):
-        raise InputError(f"{path}: expected a mapping of names to values")
+        raise InputError(f"{path}: expected a mapping of names to values; correct it or fetch it again")
     return document
 
 
 def _parse_json(path: Path) -> object:
-    import json  # unlike msgspec, takes a byte-order mark and the NaN that Python writers emit
+    import json  # unlike msgspec, takes the NaN that Python writers emit
 
+    content = path.read_bytes()
+    _check_limit(path, sum(map(content.count, b",[{")), "values", MAX_JSON_VALUES)  # before parsing costs memory
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from error
+        raise InputError(f"{path}: not valid JSON: {error}; correct it or fetch it again") from error
 
 
 def _parse_yaml(path: Path) -> object:

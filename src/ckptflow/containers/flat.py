@@ -26,7 +26,7 @@ def place_tensors(path: Path, dtype: str, shapes: Mapping[str, tuple[int, ...]])
     for name, shape in shapes.items():
         tensors[name] = Stored(str(path), offset, dtype, shape, row_major(shape))
         offset += byte_size(dtype, shape)
-    check_spans(path, [(0, offset, "the tensors")], exact=True)
+    check_spans(path, [(0, offset, "the tensors")])
     return tensors
 
 

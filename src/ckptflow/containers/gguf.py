@@ -10,20 +10,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ckptflow.containers.stored import (
-    MAX_HEADER_BYTES,
-    MAX_TENSORS,
-    Stored,
-    check_limit,
-    check_spans,
-    row_major,
-    truncated,
-)
+from ckptflow.containers.stored import Stored, check_limit, check_shape, check_spans, damaged, row_major, truncated
 from ckptflow.containers.writer import Entry, Writer
 from ckptflow.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
-MAX_ITEMS = 2_000_000  # keys and array items together
+MAX_HEADER_BYTES = 32 << 20
+MAX_RECORDS = 30_000  # of keys, and of tensors
+MAX_ITEMS = 2_000_000  # in all arrays together
 _ALIGNMENT = 32
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -50,7 +44,7 @@ class _Cursor:
     def count(self) -> int:
         count = self.integer(8)
         self.items += count
-        check_limit(self.path, "the number of metadata items", self.items, MAX_ITEMS)
+        check_limit(self.path, "the number of array items", self.items, MAX_ITEMS)
         return count
 
     def values(self, kind: int, count: int) -> list[Any]:
@@ -58,7 +52,7 @@ class _Cursor:
             take, length = self.take, int.from_bytes
             return [take(length(take(8), "little")).decode() for _ in range(count)]
         if kind not in _NUMBERS:
-            raise InputError(f"{self.path}: unknown GGUF value type {kind}; the file is damaged")
+            raise damaged(self.path, f"unknown GGUF value type {kind}")
         code = f"<{count}{_NUMBERS[kind]}"
         return list(struct.unpack(code, self.take(struct.calcsize(code))))
 
@@ -79,7 +73,8 @@ class _Cursor:
                 "Convert from the unquantised model"
             )
         if not shape or shape[-1] % DTYPES[_DTYPE_NAMES[kind]].block:
-            raise InputError(f"{self.path}: {name} has the impossible shape {list(shape)}; the file is damaged")
+            raise damaged(self.path, f"{name} has the impossible shape {list(shape)}")
+        check_shape(self.path, name, shape)
         return name, shape, _DTYPE_NAMES[kind], offset
 
 
@@ -88,22 +83,25 @@ def _parse(path: Path, *_identity: int) -> tuple[dict[str, Any], dict[str, Store
     with path.open("rb") as file:
         cursor = _Cursor(path, file)
         if cursor.take(4) != b"GGUF" or cursor.integer(4) not in (2, 3):
-            raise InputError(f"{path}: not a little-endian GGUF file of version 2 or 3")
-        tensor_count = cursor.integer(8)
-        check_limit(path, "the tensor count", tensor_count, MAX_TENSORS)
+            raise InputError(f"{path}: not a little-endian GGUF file of version 2 or 3; convert the original model")
+        tensor_count, key_count = cursor.integer(8), cursor.integer(8)
+        check_limit(path, "the tensor count", tensor_count, MAX_RECORDS)
+        check_limit(path, "the key count", key_count, MAX_RECORDS)
         try:
-            metadata = {cursor.value(_STRING): cursor.value(cursor.integer(4)) for _ in range(cursor.count())}
+            metadata = {cursor.value(_STRING): cursor.value(cursor.integer(4)) for _ in range(key_count)}
             records = [cursor.tensor() for _ in range(tensor_count)]
         except UnicodeDecodeError as error:
-            raise InputError(f"{path}: the GGUF header holds text that is not UTF-8; the file is damaged") from error
+            raise damaged(path, "its GGUF header holds text that is not UTF-8") from error
     alignment = metadata.get("general.alignment", _ALIGNMENT)
-    if not isinstance(alignment, int) or alignment < 1:
-        raise InputError(f"{path}: general.alignment is {alignment!r}; the file is damaged")
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() > 1:
+        raise damaged(path, "general.alignment is not a power of two")
     data = cursor.position + -cursor.position % alignment
     tensors = {name: Stored(str(path), data + at, dtype, shape, row_major(shape)) for name, shape, dtype, at in records}
-    if len(tensors) < len(records) or any(offset % alignment for *_, offset in records):
-        raise InputError(f"{path}: a tensor is listed twice or is not aligned; the file is damaged")
-    check_spans(path, [(t.offset, t.offset + byte_size(t.dtype, t.shape), name) for name, t in tensors.items()])
+    if len(metadata) < key_count or len(tensors) < tensor_count or any(at % alignment for *_, at in records):
+        raise damaged(path, "a key or tensor is listed twice, or a tensor is not aligned")
+    spans = [(t.offset, t.offset + byte_size(t.dtype, t.shape), name) for name, t in tensors.items()]
+    # As in llama.cpp, only padding may lie between tensors: a gap is the one sign of a damaged type or shape.
+    check_spans(path, [(0, cursor.position, "the header"), *spans], slack=alignment - 1)
     return metadata, tensors
 
 

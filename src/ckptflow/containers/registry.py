@@ -25,5 +25,5 @@ def read_state_dict(path: Path) -> dict[str, Stored]:
     """The tensors of a safetensors or torch file, whatever its suffix says."""
     container = container_of(path)
     if container not in _STATE_DICT_READERS:
-        raise InputError(f"{path}: expected a safetensors or torch file, but this is a {container} file")
+        raise InputError(f"{path}: is a {container} file, not safetensors or torch; name it as the source")
     return _STATE_DICT_READERS[container](path)

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from ckptflow.containers.stored import (
-    MAX_HEADER_BYTES,
-    MAX_RANK,
-    MAX_TENSORS,
+    Size,
+    Sizes,
     Stored,
     check_limit,
+    check_shape,
     check_spans,
+    damaged,
     row_major,
     truncated,
 )
@@ -20,14 +21,15 @@ from ckptflow.containers.writer import Entry, Writer
 from ckptflow.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
-_Size = Annotated[int, msgspec.Meta(ge=0)]
+MAX_HEADER_BYTES = 24 << 20
+MAX_FILE_TENSORS = 100_000
 _DTYPE_NAMES = {dtype.safetensors: name for name, dtype in DTYPES.items()}
 
 
 class _Record(msgspec.Struct):
     dtype: str
-    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=MAX_RANK)]
-    data_offsets: tuple[_Size, _Size]
+    shape: Sizes
+    data_offsets: tuple[Size, Size]
 
 
 def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
@@ -37,13 +39,13 @@ def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
         header = file.read(length)
     if len(header) < length:
         raise truncated(path, 8 + length)
-    check_limit(path, "the tensor count", header.count(b'":') // 4, MAX_TENSORS)  # before parsing costs memory
+    check_limit(path, "the tensor count", header.count(b":") // 4, MAX_FILE_TENSORS)  # before parsing costs memory
     try:
         fields = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
         fields.pop("__metadata__", None)
         return 8 + length, {name: msgspec.json.decode(raw, type=_Record) for name, raw in fields.items()}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: the safetensors header is damaged: {error}") from error
+        raise damaged(path, f"its safetensors header is invalid ({error})") from error
 
 
 def read_tensors(path: Path) -> dict[str, Stored]:
@@ -51,16 +53,14 @@ def read_tensors(path: Path) -> dict[str, Stored]:
     tensors, spans = {}, [(0, data, "the header")]
     for name, record in records.items():
         if record.dtype not in _DTYPE_NAMES:
-            raise InputError(f"{path}: {name} has the unknown dtype {record.dtype!r}")
+            raise InputError(f"{path}: {name} has the unknown dtype {record.dtype!r}; convert the unquantised model")
+        check_shape(path, name, record.shape)
         dtype, (start, end) = _DTYPE_NAMES[record.dtype], record.data_offsets
         if end - start != byte_size(dtype, record.shape):
-            raise InputError(
-                f"{path}: {name} is {dtype} of shape {list(record.shape)}, but its offsets span {end - start:,} bytes; "
-                "the file is damaged"
-            )
+            raise damaged(path, f"{name} is {dtype} {list(record.shape)}, but its offsets span {end - start:,} bytes")
         tensors[name] = Stored(str(path), data + start, dtype, record.shape, row_major(record.shape))
         spans.append((data + start, data + end, name))
-    check_spans(path, spans, exact=True)
+    check_spans(path, spans)
     return tensors
 
 

@@ -1,5 +1,6 @@
 """Tells containers apart by their first bytes, and names what often lies in their place."""
 
+import re
 from pathlib import Path
 
 from ckptflow.errors import InputError
@@ -45,6 +46,8 @@ def container_of(path: Path) -> str:
         return "torch-zip"
     if head.startswith(b"\x80") and TORCH_LEGACY_MAGIC in head[:24]:
         return "torch-legacy"
+    if re.fullmatch(rb"[\t\n\r -~]+", head):
+        raise InputError(f"{path}: holds text ({head[:40].decode()!r}), not weights; name or download the weight file")
     if head[8:9] == b"{" or path.suffix == ".safetensors":
         return "safetensors"
     if magic in _OTHER_LLMC_FILES:
@@ -53,5 +56,6 @@ def container_of(path: Path) -> str:
             "from a file such as gpt2_124M.bin or model_<step>.bin"
         )
     raise InputError(
-        f"{path}: bad magic number ({head[:4].hex(' ')}): not a safetensors, torch, GGUF or llm.c checkpoint"
+        f"{path}: bad magic number ({head[:4].hex(' ')}): not a safetensors, torch, GGUF or llm.c checkpoint; "
+        "unpack it if it is compressed, or download it again"
     )

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Sequence
 from math import prod
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from ckptflow.errors import InputError
 
-MAX_TENSORS = 500_000
-MAX_HEADER_BYTES = 64 << 20
+MAX_TENSORS = 500_000  # in a model
 MAX_RANK = 8
+MAX_VALUES = 1 << 40  # in a tensor
+
+Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_VALUES)]
+Sizes = Annotated[tuple[Size, ...], msgspec.Meta(max_length=MAX_RANK)]
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -32,7 +36,7 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([prod(shape[axis:]) for axis in range(1, len(shape) + 1)])
 
 
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -40,9 +44,22 @@ def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True)) if all(shape) else 0
 
 
+def damaged(path: object, cause: str) -> InputError:
+    return InputError(f"{path}: damaged: {cause}; download or copy it again")
+
+
 def check_limit(path: Path, what: str, count: int, limit: int) -> None:
     if count > limit:
-        raise InputError(f"{path}: {what} is {count:,}, past the limit of {limit:,}; the file is probably damaged")
+        raise InputError(
+            f"{path}: {what} is {count:,}, past the limit of {limit:,}, so it is probably damaged; "
+            "download or copy it again"
+        )
+
+
+def check_shape(path: Path, name: str, shape: Sequence[int]) -> None:
+    """An empty or broadcast tensor takes no room, so the file's length does not bound its axes."""
+    if (count := prod(filter(None, shape))) > MAX_VALUES:
+        check_limit(path, f"the size of {name}", count, MAX_VALUES)
 
 
 def truncated(path: Path, expected: int) -> InputError:
@@ -52,18 +69,18 @@ def truncated(path: Path, expected: int) -> InputError:
     )
 
 
-def check_spans(path: Path, spans: Iterable[tuple[int, int, str]], *, exact: bool = False) -> None:
-    """Spans (start, end, name) must not overlap or pass the file's end; if `exact`, they must also fill it."""
+def check_spans(path: Path, spans: Iterable[tuple[int, int, str]], slack: float = 0) -> None:
+    """Spans (start, end, name) must not overlap or pass the file's end, nor leave a gap of over `slack` bytes."""
     ordered = sorted(spans)
     end, previous = ordered[0][0] if ordered else 0, ""
     for start, stop, name in ordered:
         if start < end:
-            raise InputError(f"{path}: the bytes of {previous} and {name} overlap; the file is damaged")
-        if exact and start > end:
-            raise InputError(f"{path}: there is a gap between {previous} and {name}; the file is damaged")
+            raise damaged(path, f"the bytes of {previous} and {name} overlap")
+        if start - end > slack:
+            raise damaged(path, f"there is a gap between {previous} and {name}")
         end, previous = stop, name
     size = path.stat().st_size
     if end > size:
         raise truncated(path, end)
-    if exact and end < size:
-        raise InputError(f"{path}: too long: expected {end:,} bytes, found {size:,}; the file is damaged")
+    if size - end > slack:
+        raise damaged(path, f"too long: expected {end:,} bytes, found {size:,}")

@@ -1,27 +1,38 @@
-"""The pickle inside a torch file, read without importing or calling anything that it names."""
+"""The pickle inside a torch file: which tensors it describes, and on which storages."""
 
-import io
 import pickle
-import pickletools
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
+
+from ckptflow.containers.inert_pickle import InertUnpickler, Name, as_dict
 from ckptflow.containers.state_dict import find_weights
-from ckptflow.containers.stored import MAX_RANK, Member, Stored, check_limit, extent, row_major
+from ckptflow.containers.stored import (
+    MAX_VALUES,
+    Member,
+    Size,
+    Sizes,
+    Stored,
+    check_limit,
+    check_shape,
+    damaged,
+    extent,
+    row_major,
+)
 from ckptflow.containers.writer import Entry
-from ckptflow.documents import as_type
 from ckptflow.dtypes import DTYPES
 from ckptflow.errors import InputError
 
-MAX_PICKLE_BYTES = 16 << 20
-MAX_PICKLE_OPS = 1_000_000  # a tensor takes about 30
+MAX_PICKLE_TENSORS = 30_000
 
 _STORAGE_DTYPES = {dtype.torch_storage: name for name, dtype in DTYPES.items()} | {"UntypedStorage": "uint8"}
+_Geometry = tuple[Size, Sizes, Sizes]  # offset, shape, strides
 
 
-class Storage(NamedTuple):
+class Storage(msgspec.Struct, frozen=True):
     key: str
     dtype: str
     length: int
@@ -31,102 +42,79 @@ class Storage(NamedTuple):
         return self.length * DTYPES[self.dtype].size
 
 
-class _Tensor(NamedTuple):
-    """The arguments of one of torch's rebuilding functions, not yet checked."""
+class _Tensor(msgspec.Struct):
+    """A call of one of torch's rebuilding functions, not yet checked."""
 
-    kind: str
+    function: object
     arguments: tuple[Any, ...]
 
 
-class _Inert:
-    """Stands for any object that we do not need, and swallows whatever the pickle does to it."""
+class Unpickler(InertUnpickler):
+    """Collects the storages that the pickles mention."""
 
-    def __init__(self, *_: object, **__: object) -> None:
-        pass
-
-    def __call__(self, *_: object) -> "_Inert":
-        return self
-
-    __setstate__ = __setitem__ = append = extend = add = __call__
-
-
-class _OrderedDict(dict[Any, Any]):
-    def __setstate__(self, _metadata: object) -> None:
-        pass
-
-
-class Unpickler(pickle.Unpickler):
-    """Reads one pickle from `stream`, and collects the storages that it mentions."""
-
-    def __init__(self, path: Path, stream: io.BytesIO) -> None:
-        super().__init__(stream, encoding="latin-1")
-        self._path, self._stream = path, stream
+    def __init__(self, path: Path, data: bytes) -> None:
+        super().__init__(path, data)
         self.storages: dict[str, Storage] = {}
 
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "OrderedDict"):
-            return _OrderedDict
-        if module in ("torch", "torch.storage", "torch.cuda") and (name in _STORAGE_DTYPES or name in DTYPES):
-            return _STORAGE_DTYPES.get(name, name)
-        if module in ("torch._utils", "torch._tensor") and name.startswith("_rebuild_"):
-            if name.startswith("_rebuild_parameter"):
-                return lambda tensor, *_: tensor
-            if name.startswith("_rebuild_from_type"):
-                return lambda rebuild, _type, arguments, _state: rebuild(*arguments)
-            return lambda *arguments: _Tensor(name, arguments)
-        return _Inert
+    def call(self, function: object, arguments: tuple[Any, ...]) -> object:
+        name = function.name if isinstance(function, Name) else ""
+        first = arguments[0] if arguments else None
+        if name.startswith("_rebuild_parameter"):
+            return first
+        if name.startswith("_rebuild_from_type") and isinstance(arguments[2], tuple):
+            return self.call(first, arguments[2])
+        if name.startswith("_rebuild_") or isinstance(first, Storage):
+            return _Tensor(function, arguments)
+        if name == "OrderedDict" and isinstance(first, list):  # as Python 2 wrote it
+            pairs, first[:] = first[:], []  # emptied, so that one list cannot be copied over and over
+            return as_dict([item for pair in pairs if isinstance(pair, list) for item in pair[:2]])
+        return {}
 
-    def persistent_load(self, pid: Any) -> Storage | _Inert:
-        if pid[0] != "storage" or pid[1] not in _STORAGE_DTYPES.values() or any(pid[5:]):
-            return _Inert()
-        storage = Storage(str(pid[2]), pid[1], range(pid[4]).stop)
-        if self.storages.setdefault(storage.key, storage).size != storage.size or storage.length < 0:
-            raise ValueError(f"storage {storage.key} has no single valid size")
-        return storage
+    def persistent(self, identity: Any) -> object:
+        match identity:
+            case ("storage", Name(name=kind), *_) if kind.startswith(("QInt", "QUInt")):
+                raise InputError(f"{self.path}: already quantised (it holds a {kind}); convert the unquantised model")
+            case ("storage", Name(name=kind), str() | int() as key, _, int(length), *_) if kind in _STORAGE_DTYPES:
+                if any(identity[5:6]):  # a view of another storage, as only the earliest legacy files have
+                    return None
+                storage = Storage(str(key), _STORAGE_DTYPES[kind], length)
+                if not 0 <= length <= MAX_VALUES or self.storages.setdefault(storage.key, storage).size != storage.size:
+                    raise ValueError(f"storage {key} has no single valid size")
+                return storage
+        return None
 
-    def read(self) -> Any:
-        start = self._stream.tell()
-        try:
-            # A dry run first: the C unpickler allocates whatever a damaged length or memo index asks for.
-            for count, (op, argument, _) in enumerate(pickletools.genops(self._stream)):
-                if count > MAX_PICKLE_OPS:
-                    check_limit(self._path, "the pickle's instruction count", count, MAX_PICKLE_OPS)
-                if op.name.endswith("PUT") and isinstance(argument, int):
-                    check_limit(self._path, "a memo index of the pickle", argument, MAX_PICKLE_OPS)
-            self._stream.seek(start)
-            return self.load()
-        except InputError:
-            raise
-        except Exception as error:  # the pickle module documents no closed list
-            raise InputError(f"{self._path}: the pickle is damaged or cut short ({error})") from error
+
+def _storage_and_dtype(tensor: _Tensor) -> tuple[Storage, str] | None:
+    """The last argument, where there is one more, holds torch's flags for lazy negation and conjugation."""
+    match tensor.function, tensor.arguments:
+        case Name("torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2"), (Storage() as storage, _, _, _, *_):
+            return None if any(tensor.arguments[6:7]) else (storage, storage.dtype)
+        case Name("torch._utils", "_rebuild_tensor_v3"), (Storage() as storage, _, _, _, _, _, Name(name=dtype), *_):
+            return None if any(tensor.arguments[7:8]) or dtype not in DTYPES else (storage, dtype)
+    return None
 
 
 def place_tensors(path: Path, root: object, places: dict[str, tuple[int, Member | None]]) -> dict[str, Stored]:
     """The weights under `root`, given where each storage starts."""
-    tensors = {}
-    for name, (kind, arguments) in find_weights(path, root, _Tensor).items():
-        storage, dtype, rest = None, None, ()
-        if kind in ("_rebuild_tensor", "_rebuild_tensor_v2") and len(arguments) >= 4:
-            storage, rest = arguments[0], arguments[6:]
-            dtype = getattr(storage, "dtype", None)
-        elif kind == "_rebuild_tensor_v3" and len(arguments) >= 7:
-            storage, dtype, rest = arguments[0], arguments[6], arguments[7:]
-        # `rest` holds the lazy negation and conjugation flags.
-        if not isinstance(storage, Storage) or not isinstance(dtype, str) or dtype not in DTYPES or any(rest):
+    tensors, weights = {}, find_weights(path, root, _Tensor)
+    check_limit(path, "the tensor count", len(weights), MAX_PICKLE_TENSORS)
+    for name, tensor in weights.items():
+        if not name.isprintable():
+            raise damaged(path, f"a tensor is named {name!a:.100}")
+        if not (found := _storage_and_dtype(tensor)):
             raise InputError(
                 f"{path}: {name} is not a plain dense tensor of a known dtype (it may be quantised, sparse, "
                 "complex or without data); save the model's ordinary state_dict"
             )
-        offset, shape, strides = as_type(
-            arguments[1:4], tuple[int, tuple[int, ...], tuple[int, ...]], f"{path}: {name} is damaged"
-        )
+        try:
+            offset, shape, strides = msgspec.convert(tensor.arguments[1:4], _Geometry)
+        except msgspec.ValidationError as error:
+            raise damaged(path, f"{name} has an impossible offset, shape or strides") from error
+        check_shape(path, name, shape)
+        storage, dtype = found
         item = DTYPES[dtype].size
-        if (
-            not len(shape) == len(strides) <= MAX_RANK
-            or min((offset, *shape, *strides)) < 0
-            or (offset + extent(shape, strides)) * item > storage.size
-        ):
-            raise InputError(f"{path}: {name} passes the end of its storage; the file is damaged")
+        if len(shape) != len(strides) or (all(shape) and (offset + extent(shape, strides)) * item > storage.size):
+            raise damaged(path, f"{name} passes the end of its storage")
         start, member = places[storage.key]
         tensors[name] = Stored(str(path), start + offset * item, dtype, shape, strides, member)
     return tensors

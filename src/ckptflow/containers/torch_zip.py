@@ -4,18 +4,20 @@ import io
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ckptflow.containers.stored import Member, Stored, check_limit, check_spans, truncated
-from ckptflow.containers.torch_pickle import MAX_PICKLE_BYTES, Unpickler, dump_state_dict, place_tensors
+from ckptflow.containers.inert_pickle import MAX_PICKLE_BYTES
+from ckptflow.containers.stored import Member, Stored, check_limit, check_spans, damaged, truncated
+from ckptflow.containers.torch_pickle import Unpickler, dump_state_dict, place_tensors
 from ckptflow.containers.writer import Bytes, Entry, Writer
 from ckptflow.errors import InputError
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
-MAX_DIRECTORY_BYTES = 8 << 20
+MAX_DIRECTORY_BYTES = 3 << 20
 
 _LOCAL_HEADER = struct.Struct("<4s5H3I2H")
 _ZIP64, _HAS_DESCRIPTOR, _FIRST_DATE, _SEE_EXTRA = 45, 0x8, 0x21, 0xFFFFFFFF
@@ -42,9 +44,9 @@ def _without_directory(path: Path) -> InputError:
     """The directory is at the end, but torch writes the pickle first, and that tells how much is missing."""
     with path.open("rb") as file, suppress(InputError, ValueError, struct.error):
         file.seek(start := _payload_start(file, 0))
-        unpickler = Unpickler(path, stream := io.BytesIO(file.read(MAX_PICKLE_BYTES)))
+        unpickler = Unpickler(path, file.read(MAX_PICKLE_BYTES))
         unpickler.read()
-        expected = start + stream.tell() + sum(storage.size for storage in unpickler.storages.values())
+        expected = start + unpickler.stream.tell() + sum(storage.size for storage in unpickler.storages.values())
         if expected > path.stat().st_size:
             return truncated(path, expected)
     return InputError(
@@ -60,7 +62,7 @@ def _read_archive(path: Path, file: BinaryIO, archive: "ZipFile") -> dict[str, S
 
     def member(name: str) -> Member:
         if not (info := members.get(name)):
-            raise InputError(f"{path}: the zip has no member {name}; it is damaged or not a torch checkpoint")
+            raise InputError(f"{path}: the zip has no member {name}; unpack it if it is an archive, or fetch it again")
         if info.compress_type:
             raise InputError(f"{path}: {name} is compressed, which torch.save never does; load it and save it again")
         return Member(name, _payload_start(file, info.header_offset), info.file_size, info.CRC)
@@ -76,21 +78,19 @@ def _read_archive(path: Path, file: BinaryIO, archive: "ZipFile") -> dict[str, S
 
     if "byteorder" in members and content("byteorder") != b"little":
         raise InputError(f"{path}: saved on a big-endian machine; load it with torch and save it again")
-    unpickler = Unpickler(path, io.BytesIO(content("data.pkl")))
+    unpickler = Unpickler(path, content("data.pkl"))
     root = unpickler.read()
     found = {key: member(f"data/{key}") for key in unpickler.storages}
     for key, storage in unpickler.storages.items():
         if found[key].size < storage.size:
-            raise InputError(
-                f"{path}: member data/{key} is truncated: expected {storage.size:,} bytes, found {found[key].size:,}"
-            )
-    check_spans(path, [(m.start, m.start + m.size, m.name) for m in found.values()])
+            raise damaged(path, f"data/{key} is truncated: expected {storage.size:,} bytes, found {found[key].size:,}")
+    check_spans(path, [(m.start, m.start + m.size, m.name) for m in found.values()], slack=inf)
     # torch writes a CRC of 0 when told not to compute one.
     return place_tensors(path, root, {key: (m.start, m if m.crc else None) for key, m in found.items()})
 
 
 def damaged_member(path: object, member: Member) -> InputError:
-    return InputError(f"{path}: zip member {member.name} is damaged (its CRC differs); download or copy it again")
+    return damaged(path, f"the CRC of zip member {member.name} differs")
 
 
 def read_tensors(path: Path) -> dict[str, Stored]:
@@ -102,7 +102,7 @@ def read_tensors(path: Path) -> dict[str, Stored]:
                 raise _without_directory(path)
             return _read_archive(path, file, zipfile.ZipFile(directory))
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError, struct.error) as error:
-            raise InputError(f"{path}: the zip is damaged ({error}); download or copy it again") from error
+            raise damaged(path, f"the zip is invalid ({error})") from error
 
 
 class TorchZipWriter(Writer):

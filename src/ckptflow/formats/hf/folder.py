@@ -1,12 +1,17 @@
 """Which files of a Hugging Face folder hold the weights, and how new ones are sharded."""
 
+import re
+from codecs import BOM_UTF8
 from pathlib import Path
+from typing import Annotated
+
+import msgspec
 
 from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of, refuse_placeholder
-from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit
-from ckptflow.documents import as_type, read_mapping, to_json
+from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit, damaged
+from ckptflow.documents import to_json
 from ckptflow.dtypes import DTYPES
 from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim
@@ -17,43 +22,56 @@ CONFIG, INDEX = "config.json", ".index.json"
 MAX_INDEX_BYTES = 32 << 20
 # In the order that transformers tries them.
 ENTRY_POINTS = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
-# What architectures outside our families need beside the usual tokenizer files.
-_OTHER_FILES = ("vocab.txt", "spiece.model", "sentencepiece.bpe.model", "normalizer.json")
+_SAME_SAVE = "take the index and every shard from the same save"
+_SHARD = re.compile(r"-\d+-of-(?!0*1\.)\d+\.\w+$")
+_OUTSIDE = re.compile(r"[/\\]|^\.\.$")
+
+
+class _Index(msgspec.Struct):
+    weight_map: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
 
 
 def travels(name: str) -> bool:
-    """Bundled code is copied, or read as text, and never run."""
-    return "/" not in name and (name in _OTHER_FILES or name.endswith((".py", ".tiktoken", "processor_config.json")))
+    """What an architecture outside our families may need. Bundled code is copied, or read as text, and never run."""
+    return re.fullmatch(r"[^./][^/]*\.py|\w*processor_config\.json", name) is not None
 
 
 def _weight_map(path: Path) -> dict[str, str]:
     refuse_placeholder(path)
     check_limit(path, "the index's length", path.stat().st_size, MAX_INDEX_BYTES)
-    check_limit(path, "the tensor count", path.read_bytes().count(b","), MAX_TENSORS)  # before parsing costs memory
-    weight_map = as_type(read_mapping(path, MAX_INDEX_BYTES).get("weight_map"), dict[str, str], f"{path}: weight_map")
-    if not weight_map:
-        raise InputError(f"{path}: weight_map lists no tensors")
-    for shard_name in set(weight_map.values()):
-        if Path(shard_name).name != shard_name.removeprefix("./") or shard_name == ".." or "\\" in shard_name:
-            raise InputError(f"{path}: names {shard_name!r}, which is outside its folder")
-    return {name: shard_name.removeprefix("./") for name, shard_name in weight_map.items()}
+    content = path.read_bytes().removeprefix(BOM_UTF8)
+    check_limit(path, "the tensor count", content.count(b","), MAX_TENSORS)  # before parsing costs memory
+    try:
+        weight_map = msgspec.json.decode(content, type=_Index).weight_map
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise damaged(path, f"not a valid index ({error})") from error
+    for name, written in weight_map.items():
+        weight_map[name] = shard_name = written.removeprefix("./")
+        if _OUTSIDE.search(shard_name):
+            raise InputError(f"{path}: names {written!r}, which is outside its folder; keep the shards beside it")
+    return weight_map
 
 
 def _entry_point(listing: Listing, named: str | None) -> str | None:
     if named in (None, CONFIG):
         chosen = read_config(listing.fetch(CONFIG)).get("transformers_weights")
         if chosen and (not isinstance(chosen, str) or chosen not in listing.names or "/" in chosen):
-            raise InputError(f"{listing.label}: {CONFIG} names the weights {chosen!r}, which are not in the folder")
+            raise InputError(f"{listing.label}: {CONFIG} names the weights {chosen!r}, which are absent; restore them")
         return chosen or next((name for name in ENTRY_POINTS if name in listing.names), None)
     assert named
     if named.endswith(INDEX):
         return named
-    suffix = Path(named).suffix + INDEX
     for name in sorted(listing.names):
-        if name.endswith(suffix) and "/" not in name and named in _weight_map(listing.fetch(name)).values():
+        is_index = name.endswith(Path(named).suffix + INDEX) and not name.startswith(".")
+        if is_index and named in _weight_map(listing.fetch(name)).values():
             return name
-    is_ours = named != "lit-llama.pth" and container_of(listing.fetch(named)) not in ("gguf", "flat")
-    return named if is_ours else None
+    if re.fullmatch(r"lit-llama\.pth|consolidated\.\d+\.pth", named):
+        return None
+    if container_of(path := listing.fetch(named)) in ("gguf", "flat"):
+        return None
+    if _SHARD.search(named):
+        raise InputError(f"{path}: is one shard of several, and no index beside it lists it; restore the *{INDEX} file")
+    return named
 
 
 def claim(listing: Listing, named: str | None) -> Claim | None:
@@ -65,7 +83,7 @@ def claim(listing: Listing, named: str | None) -> Claim | None:
         return Claim([entry], configs)
     shards = sorted(set(_weight_map(listing.fetch(entry)).values()))
     if missing := [name for name in shards if name not in listing.names]:
-        raise InputError(f"{listing.label}: a shard that {entry} lists is missing: {some(missing)}")
+        raise InputError(f"{listing.label}: a shard that {entry} lists is missing: {some(missing)}; download it")
     return Claim(shards, [*configs, entry])
 
 
@@ -76,12 +94,12 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Stored]:
     for shard_name, path in sorted(checkpoint.weights.items()):
         found = read_state_dict(Path(path))
         if index and (strays := [name for name in found if weight_map.get(name) != shard_name]):
-            raise InputError(f"{index}: disagrees with {shard_name}, which holds {some(strays)}")
+            raise InputError(f"{index}: disagrees with {shard_name}, which holds {some(strays)}; {_SAME_SAVE}")
         tensors |= found
     if absent := [f"{name} in {shard_name}" for name, shard_name in weight_map.items() if name not in tensors]:
-        raise InputError(f"{index}: disagrees with its shards: missing {some(absent)}")
+        raise InputError(f"{index}: disagrees with its shards: missing {some(absent)}; {_SAME_SAVE}")
     if not tensors:
-        raise InputError(f"{some(checkpoint.weights.values())}: holds no tensors")
+        raise InputError(f"{some(checkpoint.weights.values())}: holds no tensors; save the model again")
     return tensors
 
 
