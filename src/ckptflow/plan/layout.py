@@ -65,19 +65,23 @@ class Layout:
 
     def unpack(self, where: object, stored: Mapping[str, View]) -> dict[str, View]:
         """Stored tensors -> canonical ones. Each must be used or a known buffer, and each row filled."""
+
+        def mismatch(cause: str) -> InputError:
+            return InputError(f"{where}: {cause}; use the config that was saved with these weights")
+
         if self._hyper.layers > min(len(stored), MAX_TENSORS):
-            raise InputError(f"{where}: {len(stored)} tensors cannot make the config's {self._hyper.layers:,} layers")
+            raise mismatch(f"{len(stored)} tensors cannot make the config's {self._hyper.layers:,} layers")
         names, slots = by_bare_name(where, stored), {bare(slot.name): slot for slot in self._slots()}
         if missing := [slot.name for key, slot in slots.items() if key not in names]:
-            raise InputError(f"{where}: tensors that the config calls for are missing: {some(missing)}")
+            raise mismatch(f"tensors that the config calls for are missing: {some(missing)}")
         if unknown := [name for key, name in names.items() if key not in slots and not self.is_buffer(key)]:
-            raise InputError(f"{where}: holds unknown tensors, which the config has no place for: {some(unknown)}")
+            raise mismatch(f"holds unknown tensors, which the config has no place for: {some(unknown)}")
         tensors: dict[str, View] = {}
         for key, slot in slots.items():
             view = stored[names[key]]
             if view.shape != slot.shape:
-                raise InputError(
-                    f"{where}: {names[key]} has shape {list(view.shape)}, but the config calls for {list(slot.shape)}"
+                raise mismatch(
+                    f"{names[key]} has shape {list(view.shape)}, but the config calls for {list(slot.shape)}"
                 )
             tensors |= {slot.canonical[leaf]: found for leaf, found in unpack(slot.holds, view, slot.shapes).items()}
         return tensors
