@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ckptflow.checkpoint import Checkpoint, Copy
-from ckptflow.containers.state_dict import by_bare_name, unwrapped
+from ckptflow.containers.state_dict import by_bare_name, without_wrappers
 from ckptflow.containers.stored import Stored
 from ckptflow.dtypes import FLOATS
 from ckptflow.families import AnyHyper, GptJ, Hyper, Llama, Opaque
@@ -43,8 +43,7 @@ def _read_hyper(path: Path, config: dict[str, Any]) -> AnyHyper:
 
 
 def _read_opaque(hyper: Opaque, stored: dict[str, Stored], config: dict[str, Any]) -> Model:
-    if all(unwrapped(name) != name for name in stored):  # otherwise `module` may be the architecture's own word
-        stored = {unwrapped(name): tensor for name, tensor in stored.items()}
+    stored = without_wrappers(stored)
     return Model("hf", hyper, stored, whole_views(stored), common.token_ids(config, None), json.dumps(config))
 
 
