@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import torch
 
 from ckptflow.checkpoint import Checkpoint
-from ckptflow.containers.state_dict import bare, unwrapped
+from ckptflow.containers.state_dict import bare, without_wrappers
 from ckptflow.engine.assembly import Assembler
 from ckptflow.engine.reading import Reader
 from ckptflow.errors import InputError
@@ -21,7 +21,7 @@ from ckptflow.verification.record import Record, failed
 from ckptflow.verification.sample import seeded_sample
 from ckptflow.verification.settings import folded_eps, setting_differences
 from ckptflow.verification.storage import StorageCheck
-from ckptflow.verification.tokenizer import compare_tokenizers
+from ckptflow.verification.tokenizer import compare_copies, compare_tokenizers
 from ckptflow.verification.weights import Library, Weights, planned_weight
 
 # How a config that does not fit its tensors shows itself, in transformers, torch and the reference passes.
@@ -72,7 +72,7 @@ class _Verification(ExitStack):
     def storage_only(self, level: Level) -> Record:
         if self.is_opaque:  # names are untouched, so the library can read the source's side as well
             source = self.library.state_dict(self.index.source.checkpoint.weights.values(), or_ours=True)
-            source = {unwrapped(name): weight for name, weight in source.items()} | source
+            source = without_wrappers(source)
             planned = {tensor.name: source[tensor.name]._replace(dtype=tensor.dtype) for tensor in self.plan.tensors}
             stored = self.library.state_dict(self.converted.weights.values(), or_ours=not self.is_ours)
             scope = "the architecture is outside the known families, so no forward pass was run"
@@ -80,6 +80,8 @@ class _Verification(ExitStack):
             planned, stored = self.planned(), self.open(self.converted)
             scope = "the mapping, config and tokenizer were not checked"
         storage, failures = StorageCheck(planned, stored, is_ours=self.is_ours).finish()
+        if self.is_opaque and (self.is_ours or self.converted.tokenizer):
+            failures += compare_copies(self.index.tokenizer, self.converted.tokenizer)
         verdict = f"passed the storage check only: {storage.values:,} values match bit for bit; {scope}"
         return Record(not failures, level, failed(failures) or verdict, failures, self.library.notes, storage=storage)
 
