@@ -48,6 +48,12 @@ def test_a_subfolder_lists_its_own_files_and_the_tokenizer_above(repo):
     assert folder.fetch(TOKENIZER_ABOVE).read_bytes() == b"pieces"
 
 
+def test_named_chat_templates_are_fetched(repo):
+    repo.commit({"additional_chat_templates/rag.jinja": b"{{ documents }}", "additional_chat_templates/x.txt": b"x"})
+    files = download(ADDRESS).checkpoint.tokenizer
+    assert [name for name in files if "/" in name] == ["additional_chat_templates/rag.jinja"]
+
+
 def test_one_file_of_a_dataset(hub, llmc_file):
     hub.repos["datasets/org/pack"] = pack = Repo()
     pack.commit({"a.bin": llmc_file(16), "b.bin": llmc_file(32)})

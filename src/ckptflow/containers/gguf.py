@@ -10,14 +10,23 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ckptflow.containers.stored import Stored, check_limit, check_shape, check_spans, damaged, row_major, truncated
+from ckptflow.containers.stored import (
+    Stored,
+    check_limit,
+    check_name,
+    check_shape,
+    check_spans,
+    damaged,
+    row_major,
+    truncated,
+)
 from ckptflow.containers.writer import Entry, Writer
 from ckptflow.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
 MAX_HEADER_BYTES = 32 << 20
-MAX_RECORDS = 30_000  # of keys, and of tensors
-MAX_ITEMS = 2_000_000  # in all arrays together
+MAX_RECORDS = 20_000  # of keys, and of tensors
+MAX_ITEMS = 3_000_000  # in all arrays together; a string costs more, and counts twice
 _ALIGNMENT = 32
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -41,11 +50,11 @@ class _Cursor:
     def integer(self, size: int) -> int:
         return int.from_bytes(self.take(size), "little")
 
-    def count(self) -> int:
-        count = self.integer(8)
-        self.items += count
+    def array(self) -> list[Any]:
+        kind, count = self.integer(4), self.integer(8)
+        self.items += 2 * count if kind == _STRING else count
         check_limit(self.path, "the number of array items", self.items, MAX_ITEMS)
-        return count
+        return self.values(kind, count)
 
     def values(self, kind: int, count: int) -> list[Any]:
         if kind == _STRING:
@@ -57,10 +66,11 @@ class _Cursor:
         return list(struct.unpack(code, self.take(struct.calcsize(code))))
 
     def value(self, kind: int) -> Any:
-        return self.values(self.integer(4), self.count()) if kind == _ARRAY else self.values(kind, 1)[0]
+        return self.array() if kind == _ARRAY else self.values(kind, 1)[0]
 
     def tensor(self) -> tuple[str, tuple[int, ...], str, int]:
         name, rank = self.value(_STRING), self.integer(4)
+        check_name(self.path, name)
         check_limit(self.path, f"the rank of {name}", rank, 4)
         shape = tuple(reversed([self.integer(8) for _ in range(rank)]))
         kind, offset = self.integer(4), self.integer(8)

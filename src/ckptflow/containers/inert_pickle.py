@@ -14,7 +14,7 @@ import msgspec
 from ckptflow.containers.stored import check_limit, damaged
 
 MAX_PICKLE_BYTES = 16 << 20
-MAX_PICKLE_OPS = 750_000  # a tensor takes about 30
+MAX_PICKLE_OPS = 500_000  # a tensor takes about 30
 
 _OPS = pickletools.opcodes
 _LITERALS = {op.name for op in _OPS if op.arg and op.stack_after and op.stack_after != [pickletools.anyobject]}

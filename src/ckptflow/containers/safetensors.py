@@ -11,6 +11,7 @@ from ckptflow.containers.stored import (
     Sizes,
     Stored,
     check_limit,
+    check_name,
     check_shape,
     check_spans,
     damaged,
@@ -52,6 +53,7 @@ def read_tensors(path: Path) -> dict[str, Stored]:
     data, records = _read_header(path)
     tensors, spans = {}, [(0, data, "the header")]
     for name, record in records.items():
+        check_name(path, name)
         if record.dtype not in _DTYPE_NAMES:
             raise InputError(f"{path}: {name} has the unknown dtype {record.dtype!r}; convert the unquantised model")
         check_shape(path, name, record.shape)

@@ -10,6 +10,7 @@ import msgspec
 from ckptflow.errors import InputError
 
 MAX_TENSORS = 500_000  # in a model
+MAX_NAME_LENGTH = 1000
 MAX_RANK = 8
 MAX_VALUES = 1 << 40  # in a tensor
 
@@ -54,6 +55,12 @@ def check_limit(path: Path, what: str, count: int, limit: int) -> None:
             f"{path}: {what} is {count:,}, past the limit of {limit:,}, so it is probably damaged; "
             "download or copy it again"
         )
+
+
+def check_name(path: Path, name: str) -> None:
+    check_limit(path, "the length of a tensor's name", len(name), MAX_NAME_LENGTH)
+    if not name.isprintable():
+        raise damaged(path, f"a tensor is named {name!a}")
 
 
 def check_shape(path: Path, name: str, shape: Sequence[int]) -> None:

@@ -17,6 +17,7 @@ from ckptflow.containers.stored import (
     Sizes,
     Stored,
     check_limit,
+    check_name,
     check_shape,
     damaged,
     extent,
@@ -26,7 +27,7 @@ from ckptflow.containers.writer import Entry
 from ckptflow.dtypes import DTYPES
 from ckptflow.errors import InputError
 
-MAX_PICKLE_TENSORS = 30_000
+MAX_PICKLE_TENSORS = 20_000
 
 _STORAGE_DTYPES = {dtype.torch_storage: name for name, dtype in DTYPES.items()} | {"UntypedStorage": "uint8"}
 _Geometry = tuple[Size, Sizes, Sizes]  # offset, shape, strides
@@ -99,8 +100,7 @@ def place_tensors(path: Path, root: object, places: dict[str, tuple[int, Member 
     tensors, weights = {}, find_weights(path, root, _Tensor)
     check_limit(path, "the tensor count", len(weights), MAX_PICKLE_TENSORS)
     for name, tensor in weights.items():
-        if not name.isprintable():
-            raise damaged(path, f"a tensor is named {name!a:.100}")
+        check_name(path, name)
         if not (found := _storage_and_dtype(tensor)):
             raise InputError(
                 f"{path}: {name} is not a plain dense tensor of a known dtype (it may be quantised, sparse, "

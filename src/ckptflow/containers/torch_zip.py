@@ -17,7 +17,7 @@ from ckptflow.errors import InputError
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
-MAX_DIRECTORY_BYTES = 3 << 20
+MAX_DIRECTORY_BYTES = 2 << 20
 
 _LOCAL_HEADER = struct.Struct("<4s5H3I2H")
 _ZIP64, _HAS_DESCRIPTOR, _FIRST_DATE, _SEE_EXTRA = 45, 0x8, 0x21, 0xFFFFFFFF
