@@ -1,6 +1,6 @@
 """A tensor described as pieces of stored tensors. Ops rewrite the pieces, so inverse ops leave no trace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 
 import msgspec
@@ -41,10 +41,31 @@ def whole(tensor: str, shape: Shape) -> View:
     return View(shape, (Piece(tensor, span(0, rows), span(0, columns)),))
 
 
+def _continued(above: Piece, below: Piece) -> Piece | None:
+    """The two as one piece, if `below` goes on where `above` ends."""
+    rows, length = above.rows, above.rows.length
+    if rows.is_span and below == replace(
+        above, top=above.top + length, rows=span(rows.start + length, below.rows.length)
+    ):
+        return replace(above, rows=span(rows.start, length + below.rows.length))
+    return None
+
+
+def _joined(pieces: Iterable[Piece]) -> tuple[Piece, ...]:
+    """So that a tensor which is split and put together again is copied in one run."""
+    joined: list[Piece] = []
+    for piece in sorted(pieces, key=lambda piece: (piece.left, piece.top)):
+        if joined and (both := _continued(joined[-1], piece)):
+            joined[-1] = both
+        else:
+            joined.append(piece)
+    return tuple(joined)
+
+
 def take_rows(view: View, order: Walk) -> View:
     """Rows past the end come out as zeros."""
     pieces = (replace(p, top=top, rows=rows) for p in view.pieces for top, rows in compose(p.rows, p.top, order))
-    return View((order.length, *view.shape[1:]), tuple(pieces))
+    return View((order.length, *view.shape[1:]), _joined(pieces))
 
 
 def stack(views: Sequence[View]) -> View:
@@ -53,7 +74,7 @@ def stack(views: Sequence[View]) -> View:
     for view in views:
         pieces += (replace(piece, top=top + piece.top) for piece in view.pieces)
         top += view.shape[0]
-    return View((top, *views[0].shape[1:]), tuple(pieces))
+    return View((top, *views[0].shape[1:]), _joined(pieces))
 
 
 def transpose(view: View) -> View:
