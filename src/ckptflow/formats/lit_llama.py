@@ -117,6 +117,8 @@ def write(index: Index, target: Target) -> Plan:
         notes.append(f"eps {hyper.eps:g} becomes {EPS / scale**2:g} in 16 bits; float32 holds it exactly")
     if (hyper.layers, hyper.heads) != SIZES.get(hyper.width) or round_up(hyper.vocab, 64) != VOCAB:
         notes.append("this is none of lit-llama's four sizes, so its scripts need a LLaMAConfig built by hand")
+    if padding := -hyper.vocab % 64:
+        notes.append(f"{padding} rows of zeros pad the vocabulary; they give logit 0, so sampling can pick them")
     if hyper.context != CONTEXT:
         notes.append(f"lit-llama does not record the context; pass block_size={hyper.context}")
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {}, notes, scale, rounds_eps)

@@ -28,7 +28,9 @@ _ABOUT_THE_FUNCTION = re.compile(
     r"rope|rotary|alibi|softcap|multiplier|scal(e|ing|ar)|clip|expert|moe|norm|bias|window|attn|attention|causal"
     r"|parallel_(res|block)|activation|position|layer_types|per_layer|logit|sink|residual|pruned|mup"
 )
-_HARMLESS = re.compile(r"^_|^summary_|^output_|dropout|pdrop|implementation|flash|upcast|checkpointing|grad|loss")
+_HARMLESS = re.compile(
+    r"^_|^summary_|^output_(attentions|logits|router_logits)$|dropout|pdrop|implementation|flash|upcast|checkpointing|grad|loss"
+)
 _ON_BY_DEFAULT = ("is_causal", "rotary", "scale_attn_weights")
 
 

@@ -54,7 +54,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen2": _QWEN,
     "qwen3": _QWEN | {"head_dim": 128},
 }
-_OPTIONAL = ("attention_bias", "mlp_bias", "sliding_window", "use_sliding_window", "layer_types")
+_OPTIONAL = ("attention_bias", "mlp_bias", "sliding_window", "use_sliding_window", "max_window_layers", "layer_types")
 
 
 class _Config(msgspec.Struct):
@@ -141,6 +141,8 @@ def _read_rope(path: Path, config: _Config) -> tuple[float, dict[str, Any]]:
 
 
 def _window_layers(config: _Config) -> tuple[int, ...]:
+    if not {*(config.layer_types or ())} <= {"full_attention", "sliding_attention"}:
+        raise UnhandledError("layer_types names a kind of attention that is not handled")
     if not config.sliding_window or not config.use_sliding_window:
         return ()
     if config.layer_types:
@@ -153,7 +155,10 @@ def read_hyper(path: Path, fields: dict[str, Any]) -> Llama:
     defaults = DEFAULTS[model_type]
     handled = [key for key in _Config.__struct_fields__ if key not in _OPTIONAL or key in defaults]
     config = as_type(defaults | {key: fields[key] for key in handled if key in fields}, _Config, path)
-    refuse_unhandled(fields, handled, config.tie_word_embeddings)
+    # Left over in models that were made from a Qwen or a Mistral. A window as long as the context hides nothing.
+    is_idle = isinstance(window := fields.get("sliding_window"), int) and window >= config.max_position_embeddings
+    leftovers = ["max_window_layers", *(["sliding_window"] if is_idle else [])]
+    refuse_unhandled(fields, handled + leftovers, config.tie_word_embeddings)
     theta, scaling = _read_rope(path, config)
     window_layers = _window_layers(config)
     return Llama(
