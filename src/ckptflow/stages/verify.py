@@ -8,6 +8,7 @@ from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.documents import read_mapping, write_record
 from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors
+from ckptflow.families import GptJ
 from ckptflow.formats.locate import locate
 from ckptflow.manifest import MANIFEST, read_manifest
 from ckptflow.plan.precision import values_by_dtype
@@ -42,13 +43,15 @@ def verify(index: Index, plan: Plan, folder: Path, level: Level, threads: int = 
     return record
 
 
-def _target_of(converted: Checkpoint) -> Target:
+def _target_of(index: Index, converted: Checkpoint) -> Target:
     """Each tensor is compared in the dtype that it has, so a plan's dtype matters only to lit-llama's eps."""
     if converted.format == "lit-llama":
         dtype = values_by_dtype(read_state_dict(converted.place).values()).most_common(1)[0][0]
         return Target("lit-llama", dtype if dtype in ("float16", "bfloat16") else "float32")
-    model_type = converted.format == "hf" and read_mapping(Path(converted.configs["config.json"])).get("model_type")
-    return Target(model_type if model_type in ("gptj", "codegen") else converted.format, "float32")
+    if converted.format == "hf" and isinstance(index.model.hyper, GptJ):
+        model_type = read_mapping(Path(converted.configs["config.json"])).get("model_type")
+        return Target("codegen" if model_type == "codegen" else "gptj", "float32")
+    return Target(converted.format, "float32")
 
 
 @own_errors()
@@ -57,7 +60,7 @@ def verify_foreign(index: Index, converted: Checkpoint, threads: int = 1) -> Rec
     from ckptflow.verification.checks import run_checks
 
     try:
-        plan = plan_weights(index, _target_of(converted))
+        plan = plan_weights(index, _target_of(index, converted))
     except RefusalError as error:
         return Record(False, "full", failed([str(error)]), [str(error)])
     return run_checks(index, plan, converted, "full", threads, is_ours=False)

@@ -2,11 +2,13 @@
 
 import json
 from contextlib import ExitStack
+from pathlib import Path
 
 import torch
 
 from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.state_dict import bare, without_wrappers
+from ckptflow.documents import read_mapping
 from ckptflow.engine.assembly import Assembler
 from ckptflow.engine.reading import Reader
 from ckptflow.errors import InputError
@@ -14,9 +16,13 @@ from ckptflow.families import Hyper, Opaque
 from ckptflow.plan.records import Index, Plan
 from ckptflow.settings import Level
 from ckptflow.tokenizer import TokenIds, describe
-from ckptflow.verification.function import Side, compare_functions
+from ckptflow.tokenizer.description import GENERATION
+from ckptflow.verification.ends import end_differences
+from ckptflow.verification.function import compare_functions
 from ckptflow.verification.networks import network_class
 from ckptflow.verification.networks.base import Given, MismatchError
+from ckptflow.verification.opaque import config_differences
+from ckptflow.verification.passes import Side
 from ckptflow.verification.record import Record, failed
 from ckptflow.verification.sample import seeded_sample
 from ckptflow.verification.settings import folded_eps, setting_differences
@@ -25,7 +31,7 @@ from ckptflow.verification.tokenizer import compare_copies, compare_tokenizers
 from ckptflow.verification.weights import Library, Weights, planned_weight
 
 # How a config that does not fit its tensors shows itself, in transformers, torch and the reference passes.
-_MISFITS = (MismatchError, KeyError, RuntimeError, ValueError, TypeError, ZeroDivisionError, IndexError)
+_MISFITS = (MismatchError, LookupError, RuntimeError, ValueError, TypeError, ArithmeticError, AttributeError)
 
 
 def _describe(error: Exception) -> str:
@@ -76,11 +82,15 @@ class _Verification(ExitStack):
             planned = {tensor.name: source[tensor.name]._replace(dtype=tensor.dtype) for tensor in self.plan.tensors}
             stored = self.library.state_dict(self.converted.weights.values(), or_ours=not self.is_ours)
             scope = "the architecture is outside the known families, so no forward pass was run"
+            config = read_mapping(Path(self.converted.configs["config.json"]))
+            failures = config_differences(json.loads(self.index.model.hf_config), config)
         else:
             planned, stored = self.planned(), self.open(self.converted)
             scope = "the mapping, config and tokenizer were not checked"
-        storage, failures = StorageCheck(planned, stored, is_ours=self.is_ours).finish()
-        if self.is_opaque and (self.is_ours or self.converted.tokenizer):
+            failures = []
+        storage, storage_failures = StorageCheck(planned, stored, is_ours=self.is_ours).finish()
+        failures += storage_failures
+        if self.is_opaque and (self.is_ours or self.converted.tokenizer.keys() - {GENERATION}):
             failures += compare_copies(self.index.tokenizer, self.converted.tokenizer)
         verdict = f"passed the storage check only: {storage.values:,} values match bit for bit; {scope}"
         return Record(not failures, level, failed(failures) or verdict, failures, self.library.notes, storage=storage)
@@ -112,8 +122,7 @@ class _Verification(ExitStack):
 
         eps = folded_eps(ours, theirs, scale) if self.plan.rounds_eps else None
         failures = list(setting_differences(ours, theirs, (eps or ours.eps) * scale**2))
-        if stored.get(network.EMBEDDING) and theirs.vocab > stored[network.EMBEDDING].shape[0]:
-            failures.append(f"the config's vocabulary of {theirs.vocab} is longer than the embedding")
+        failures += end_differences(source, converted)
         sample, function, drift = seeded_sample(ours.vocab, ours.context), None, None
         if not check.misfits and ours.layers == theirs.layers:
             try:

@@ -1,26 +1,18 @@
 """The function and drift checks, in one walk through the layers."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ckptflow.verification.networks.base import Network
-from ckptflow.verification.passes import Arena, Pass, row_blocks
+from ckptflow.verification.ends import table_differences
+from ckptflow.verification.passes import Arena, Pass, Side
 from ckptflow.verification.record import Drift, Function
 from ckptflow.verification.sample import Sample
 from ckptflow.verification.settings import same_rope
 from ckptflow.verification.storage import StorageCheck
-from ckptflow.verification.weights import Weights
 
 ROUNDINGS = 128  # how many float32 steps of the largest logit one layer may be off: see docs/verification.md
-
-
-class Side(NamedTuple):
-    network: Network
-    weights: Weights
 
 
 def relative_tolerance(layers: int) -> float:
@@ -45,18 +37,6 @@ def _drift(source: Tensor, stored: Tensor, layer_errors: list[float]) -> Drift:
     return Drift(max(sum(divergences) / len(divergences), 0.0), top1, _largest(source - stored), layer_errors)
 
 
-def _table_differences(source: Side, planned: Side, scale: float) -> Iterator[str]:
-    """The sample reads few rows of the embeddings, so they are compared whole."""
-    settings = source.network.settings
-    for attribute, count in (("EMBEDDING", settings.vocab), ("POSITIONS", settings.context)):
-        if name := getattr(planned.network, attribute):
-            theirs = source.weights[getattr(source.network, attribute)]
-            for rows, block in row_blocks(planned.weights[name], count):
-                if not torch.equal(block, theirs.values(rows).float() * scale):
-                    yield f"{name} is not the source's in rows {rows.start} to {rows.stop - 1}"
-                    break
-
-
 def compare_functions(
     source: Side, converted: Side, storage: StorageCheck, sample: Sample, scale: float, folded_eps: float | None
 ) -> tuple[Function, Drift, list[str]]:
@@ -67,7 +47,7 @@ def compare_functions(
     expected = Pass(*source, sample, folded_eps, ours.rope) if folded_eps else original
     planned = Pass(converted.network, storage.watched, sample, theirs.eps, rope)
     stored = Pass(*converted, sample, theirs.eps, rope)
-    failures = list(_table_differences(source, Side(planned.network, planned.weights), scale))
+    failures = list(table_differences(source, Side(planned.network, planned.weights), scale))
 
     errors, drifts = [_hidden_error(expected, planned, scale)], [_hidden_error(original, stored, scale)]
     for layer in range(ours.layers):

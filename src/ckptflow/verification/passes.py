@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,11 @@ from torch import Tensor
 from ckptflow.verification.networks.base import Network, Rope
 from ckptflow.verification.sample import Sample
 from ckptflow.verification.weights import Weight, Weights
+
+
+class Side(NamedTuple):
+    network: Network
+    weights: Weights
 
 
 class Arena:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ckptflow.verification.networks.base import Rope, Settings
 
 RELATIVE = 1e-6  # GGUF keeps reals in float32
+_EXACT = ("width", "layers", "heads", "head_dim", "context", "activation", "attention_scaling", "rope_beyond_context")
 
 
 def _rope_error(ours: Rope | None, theirs: Rope | None) -> float:
@@ -26,7 +27,7 @@ def folded_eps(source: Settings, converted: Settings, scale: float) -> float | N
 
 def setting_differences(source: Settings, converted: Settings, eps: float) -> Iterator[str]:
     """`eps` is the one that the converted model should state."""
-    for field in ("width", "layers", "heads", "head_dim", "context", "activation", "attention_scaling"):
+    for field in _EXACT:
         if getattr(source, field) != getattr(converted, field):
             yield f"{field} is {getattr(converted, field)}, but the source has {getattr(source, field)}"
     if converted.vocab < source.vocab:

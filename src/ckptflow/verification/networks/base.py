@@ -62,6 +62,7 @@ class Settings(NamedTuple):
     rope: Rope | None = None
     windows: Mapping[int, int] = {}  # by layer
     attention_scaling: str = "by head size"
+    rope_beyond_context: str = "unchanged"
 
 
 class Network(ABC):
@@ -74,6 +75,7 @@ class Network(ABC):
     settings: Settings
     ids = TokenIds()
     is_tied = False
+    hides_padding = False  # its program stores rows beyond the vocabulary, and gives them no logits
 
     @abstractmethod
     def __init__(self, checkpoint: Checkpoint, weights: Weights, given: Given) -> None: ...

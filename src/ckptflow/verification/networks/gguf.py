@@ -1,5 +1,6 @@
 """GGUF, as llama.cpp builds its `llama`, `qwen2`, `qwen3` and `gpt2` graphs."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,12 @@ _SHARED = {
 _GPT2 = _SHARED | {"qkv": "blk.{}.attn_qkv.weight"}
 _LLAMA = _SHARED | {role: f"blk.{{}}.attn_{role}.weight" for role in "qkv"} | {"gate": "blk.{}.ffn_gate.weight"}
 _QK_NORMS = {"q norm": "blk.{}.attn_q_norm.weight", "k norm": "blk.{}.attn_k_norm.weight"}
+# The keys that these passes obey, or that llama.cpp only prints. Any other must be off.
+_KNOWN = re.compile(
+    r"(context|embedding|feed_forward)_length|block_count|vocab_size"
+    r"|attention\.(head_count(_kv)?|(key|value)_length|layer_norm(_rms)?_epsilon|causal)"
+    r"|rope\.(freq_base|dimension_count|scaling\.(type|factor|original_context_length|finetuned))"
+)
 
 
 def _rope(keys: dict[str, Any], weights: Weights, size: int) -> Rope:
@@ -34,8 +41,8 @@ def _rope(keys: dict[str, Any], weights: Weights, size: int) -> Rope:
 
 
 class _Gguf(Network):
+    ARCHITECTURES: tuple[str, ...]
     EMBEDDING, HEAD = "token_embd.weight", "output.weight"
-    is_tied = True  # whenever there is no head
 
     @classmethod
     def open(cls, checkpoint: Checkpoint, library: Library, or_ours: bool) -> Weights:
@@ -45,11 +52,19 @@ class _Gguf(Network):
     def _read_settings(self, checkpoint: Checkpoint, weights: Weights) -> tuple[str, dict[str, Any]]:
         metadata = ReaderWithoutArrays(Path(*checkpoint.weights.values())).scalars()
         architecture = metadata["general.architecture"]
-        keys = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
+        if architecture not in self.ARCHITECTURES:
+            raise MismatchError(f"general.architecture is {architecture}, which is not of the source's family")
+        prefix = f"{architecture}."
+        keys = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
         if keys["feed_forward_length"] != weights[_SHARED["up"].format(0)].shape[0]:
             raise MismatchError("feed_forward_length does not fit the tensors")
         width, heads, is_gpt2 = keys["embedding_length"], keys["attention.head_count"], architecture == "gpt2"
         size = keys.get("attention.key_length", width // heads)
+        odd = [key for key, value in keys.items() if value and not _KNOWN.fullmatch(key)]
+        usual = {"attention.causal": True, "attention.value_length": size}
+        if odd := odd + [key for key, value in usual.items() if keys.get(key, value) != value]:
+            raise MismatchError(f"{prefix}{odd[0]} is {keys[odd[0]]}, which changes the model's function")
+        self.is_tied = self.HEAD not in weights
         self.settings = Settings(
             vocab=weights[self.EMBEDDING].shape[0],
             width=width,
@@ -65,6 +80,7 @@ class _Gguf(Network):
 
 
 class GgufGpt2(_Gguf, Gpt2Reference):
+    ARCHITECTURES = ("gpt2",)
     POSITIONS, FINAL_NORM = "position_embd.weight", ("output_norm.weight", "output_norm.bias")
     layer = with_biases(_GPT2, *_GPT2)
 
@@ -73,12 +89,10 @@ class GgufGpt2(_Gguf, Gpt2Reference):
 
 
 class GgufLlama(_Gguf, LlamaReference):
-    FINAL_NORM = "output_norm.weight"
+    ARCHITECTURES, FINAL_NORM = ("llama", "qwen2", "qwen3"), "output_norm.weight"
 
     def __init__(self, checkpoint: Checkpoint, weights: Weights, given: Given) -> None:
         architecture, keys = self._read_settings(checkpoint, weights)
-        if architecture not in ("llama", "qwen2", "qwen3"):
-            raise MismatchError(f"general.architecture is {architecture}")
         biased = [role for role, name in _LLAMA.items() if name.format(0).replace(".weight", ".bias") in weights]
         self.layer = with_biases(_LLAMA, *biased) | (_QK_NORMS if architecture == "qwen3" else {})
         self.turns_neighbours = architecture == "llama"

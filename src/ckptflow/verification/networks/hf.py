@@ -76,6 +76,10 @@ class _Transformers(Network):
                 break
         else:
             raise MismatchError(f"model_type is {model_type!r}, which is not of the source's family")
+        if fields.get("is_causal") is False:  # the explicit mask would hide it
+            raise MismatchError("is_causal is false, so attention sees later tokens")
+        if "AutoModel" in str(fields.get("auto_map")) and not given.qkv_parts:
+            raise MismatchError("auto_map names code of the checkpoint's own, which cannot be checked")
         try:
             self._config = config = config_class.from_dict(fields, attn_implementation="eager")
         except Exception as error:  # its validators raise many kinds
@@ -133,6 +137,8 @@ class HfLlama(_Transformers):
         window = getattr(config, "sliding_window", None)
         windows = {layer: window for layer, kind in enumerate(kinds) if window and kind == "sliding_attention"}
         self.settings = self.settings._replace(head_dim=size, rope=_rope(config, size), windows=windows)
+        if (rope := config.rope_parameters)["rope_type"] == "dynamic":
+            self.settings = self.settings._replace(rope_beyond_context=f"dynamic, by {rope['factor']:g}")
 
     def _position_arguments(self, turns: Any) -> dict[str, Any]:
         return {"position_embeddings": tuple(part.repeat(1, 2)[None] for part in turns)}

@@ -45,8 +45,10 @@ _DEFAULTS = {
 }
 _NOT_IN_A_LLAMA = (
     "parallel_residual shared_attention_norm post_attention_norm post_mlp_norm attention_scores_scalar rope_interleave "
-    "attention_logit_softcapping final_logit_softcapping scale_embeddings lm_head_bias rope_local_base_freq n_expert"
+    "attention_logit_softcapping final_logit_softcapping scale_embeddings lm_head_bias rope_local_base_freq n_expert "
+    "rope_indices latent_attention"
 )
+_IN_EVERY_LLAMA = {"norm_class_name": "RMSNorm", "norm_1": True, "norm_2": True, "norm_qk_type": "default"}
 
 
 def _config(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -90,8 +92,9 @@ class LitGpt(LlamaReference):
     def __init__(self, checkpoint: Checkpoint, weights: Weights, given: Given) -> None:
         config = _config(checkpoint)
         odd = [key for key in _NOT_IN_A_LLAMA.split() if config.get(key)]
-        if odd or config["norm_class_name"] != "RMSNorm" or "Gemma" in config["name"]:
-            raise MismatchError(f"model_config.yaml is not a LLaMA's: see {', '.join(odd) or 'name, norm_class_name'}")
+        odd += [key for key, value in _IN_EVERY_LLAMA.items() if config.get(key, value) != value]
+        if odd or "Gemma" in config["name"]:
+            raise MismatchError(f"model_config.yaml is not a LLaMA's: see {', '.join(odd) or 'name'}")
         if config["intermediate_size"] != weights[_LAYER["gate"].format(0)].shape[0]:
             raise MismatchError("intermediate_size in model_config.yaml does not fit the tensors")
         biased = ("qkv", "out", "gate", "up", "down") if config["bias"] else ("qkv",) if config.get("attn_bias") else ()

@@ -34,7 +34,7 @@ def _rows(path: Path, dtype: torch.dtype, start: int, width: int, rows: range) -
 
 class Llmc(Gpt2Reference):
     EMBEDDING, POSITIONS, FINAL_NORM, HEAD = "wte", "wpe", ("lnfw", "lnfb"), "wte"
-    layer = _LAYER
+    layer, hides_padding = _LAYER, True
 
     @classmethod
     def open(cls, checkpoint: Checkpoint, library: Library, or_ours: bool) -> Weights:
