@@ -1,0 +1,1 @@
+from support.routes import roomy_path  # noqa: F401
