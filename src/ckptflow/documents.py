@@ -54,8 +54,8 @@ def as_type(value: object, kind: type[T], where: object) -> T:
     """Check parsed data against a type; numbers written as text are taken as numbers."""
     try:
         return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}") from error
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        raise InputError(f"{where}: {error}; correct that value") from error
 
 
 def to_json(value: object) -> bytes:

@@ -16,7 +16,7 @@ from ckptflow.containers.sniff import LLMC_MAGIC
 from ckptflow.containers.stored import MAX_TENSORS
 from ckptflow.documents import MAX_DOCUMENT_BYTES, MAX_JSON_VALUES, MAX_YAML_BYTES
 from ckptflow.errors import InputError
-from ckptflow.formats.hf.folder import MAX_INDEX_BYTES
+from ckptflow.formats.hf.folder import MAX_INDEX_BYTES, MAX_SHARDS
 
 INDEX, SAFETENSORS, TORCH = "model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"
 
@@ -71,6 +71,8 @@ FILES = {
     "zip directory": (TORCH, long_directory, LIMIT),
     "pickle length": (TORCH, lambda path: zip_of(path, b"N.", file_size=inert_pickle.MAX_PICKLE_BYTES + 1), LIMIT),
     "memo index": (TORCH, lambda path: zip_of(path, b"}r\xff\xff\xff\x7f."), "holds no weights"),
+    "unfinished pickle": (TORCH, lambda path: zip_of(path, b"}(}."), "does not end in one object"),
+    "call of a tuple": (TORCH, lambda path: zip_of(path, b"))R."), "no function"),
     "pickled length": (TORCH, lambda path: zip_of(path, b"\x8e" + struct.pack("<Q", 1 << 40)), "cut short"),
     "key nested deeply": (TORCH, lambda path: zip_of(path, b"})" + b"\x85" * 20_000 + b"Ns."), "holds no weights"),
     "key that doubles": (TORCH, lambda path: zip_of(path, b"})" + b"q\0h\0\x86" * 99 + b"Ns."), "holds no weights"),
@@ -90,6 +92,7 @@ FILES = {
     },
     "JSON length": ("config.json", lambda _: b"{" + bytes(MAX_DOCUMENT_BYTES), LIMIT),
     "JSON values": ("config.json", lambda _: b"[" + b"[]," * MAX_JSON_VALUES, LIMIT),
+    "half a character": ("config.json", lambda _: b'{"model_type": "gpt2", "n_head": "\\ud800"}', "surrogates"),
     "JSON depth": ("config.json", lambda _: b"[" * 100_000, "not valid JSON"),
     "YAML length": ("model_config.yaml", lambda _: b"#" * (MAX_YAML_BYTES + 1), LIMIT),
 }
@@ -99,7 +102,7 @@ FILES = {
 def test_refused_in_little_memory(tmp_path, case):
     name, make, message = FILES[case]
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    if name.endswith(".yaml"):
+    if name.startswith(("config", "model_config")):
         torch.save({"w": torch.ones(1)}, tmp_path / "lit_model.pth")
     if content := make(tmp_path / name):
         (tmp_path / name).write_bytes(content)
@@ -110,6 +113,13 @@ def test_refused_in_little_memory(tmp_path, case):
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_too_many_shards(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": {n: str(n) for n in range(MAX_SHARDS + 1)}}))
+    with pytest.raises(InputError, match=f"shard count is .* {LIMIT}"):
+        ckptflow.inspect(tmp_path)
 
 
 def test_too_many_pickle_instructions(tmp_path):

@@ -190,3 +190,9 @@ def test_the_message_names_file_cause_and_remedy(copy_of, refusal, kind):
 @pytest.mark.parametrize(("options", "hint"), [({"to": "ggfu"}, "'gguf'"), ({"dtype": "bflaot16"}, "'bfloat16'")])
 def test_a_misspelt_format_or_dtype(clean, refusal, options, hint):
     assert f"did you mean {hint}" in refusal(clean("llama"), **options)
+
+
+@pytest.mark.parametrize("fault", [cut(WEIGHTS), alone(LLMC[:-1])], ids=["safetensors", "llm.c"])
+def test_a_damaged_file_is_not_digested_first(copy_of, refusal, monkeypatch, fault):
+    monkeypatch.delattr("ckptflow.sources.memo.identify")
+    assert "truncated" in refusal(fault(folder := copy_of("llama")) or folder.path)

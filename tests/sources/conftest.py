@@ -20,5 +20,5 @@ def files():
 
 @pytest.fixture
 def llmc_file():
-    """Makes the header of an llm.c GPT-2 with a vocabulary of the given size."""
-    return lambda vocabulary: np.pad(np.int32([20240326, 3, 8, vocabulary, 1, 1, 4, vocabulary]), (0, 248)).tobytes()
+    """Makes an llm.c GPT-2 of zeros with a vocabulary of the given size."""
+    return lambda size: np.pad(np.int32([20240326, 3, 8, size, 1, 1, 4, size]), (0, 248 + 4 * size + 284)).tobytes()

@@ -84,13 +84,17 @@ class InertUnpickler:
                     operands.insert(0, stack.pop())
                 if op.stack_after:
                     stack.append(self._result(code, argument, operands))
-        return stack.pop()
+        if below or len(stack) != 1:
+            raise ValueError("it does not end in one object")
+        return stack[0]
 
     def _result(self, code: str, argument: Any, operands: list[Any]) -> object:
         match code:
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 return tuple(operands)
-            case "REDUCE" if isinstance(operands[1], tuple):
+            case "REDUCE":
+                if not isinstance(operands[0], Name | dict) or not isinstance(operands[1], tuple):
+                    raise ValueError("a call has no function or no arguments")
                 return self.call(*operands)
             case "BINPERSID":
                 return self.persistent(*operands)

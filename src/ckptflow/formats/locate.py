@@ -5,9 +5,11 @@ from pathlib import Path
 
 from ckptflow import tokenizer
 from ckptflow.checkpoint import TOKENIZER_ABOVE, Checkpoint, Listing
+from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, some
 from ckptflow.formats import FORMATS, llmc
 from ckptflow.formats.base import TORCH_SUFFIXES, Claim
+from ckptflow.settings import Overrides
 
 _WEIGHT_SUFFIXES = (*TORCH_SUFFIXES, ".safetensors", ".gguf")
 _NOT_WEIGHTS = re.compile(
@@ -66,6 +68,15 @@ def locate(listing: Listing, named: str | None) -> Checkpoint:
         tokenizer_files["tokenizer.model"] = str(listing.fetch(TOKENIZER_ABOVE))
     configs = _fetch(listing, list(claim.configs))
     return Checkpoint(name, _fetch(listing, list(claim.weights)), configs, tokenizer_files)
+
+
+def check_headers(checkpoint: Checkpoint) -> None:
+    """Refuses a damaged file in a moment, where digesting it first could take minutes."""
+    if checkpoint.format in ("llmc", "gguf"):
+        FORMATS[checkpoint.format].read(checkpoint, Overrides())
+    else:
+        for path in checkpoint.weights.values():
+            read_state_dict(Path(path))
 
 
 def locate_tokenizer(listing: Listing, named: str | None) -> dict[str, str]:

@@ -21,7 +21,7 @@ def download(
     identify: bool = True,
 ) -> Source:
     """`memo` is a workflow's folder of remembered digests. Without `identify`, the origins list no files."""
-    from ckptflow.formats.locate import default_tokenizer, locate, locate_tokenizer
+    from ckptflow.formats.locate import check_headers, default_tokenizer, locate, locate_tokenizer
 
     def fetch_tokenizer(address: Address) -> tuple[dict[str, str], Origin]:
         folder = open_folder(address, memo)
@@ -30,6 +30,8 @@ def download(
 
     folder = open_folder(address, memo)
     checkpoint = locate(folder, folder.named)
+    if identify and address.kind == "local":
+        check_headers(checkpoint)
     tokenizer_files: dict[str, str] = {}
     tokenizer_origin = None
     if tokenizer:

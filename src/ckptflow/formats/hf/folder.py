@@ -20,6 +20,7 @@ from ckptflow.plan.records import Planned, WeightFile
 
 CONFIG, INDEX = "config.json", ".index.json"
 MAX_INDEX_BYTES = 32 << 20
+MAX_SHARDS = 99_999
 # In the order that transformers tries them.
 ENTRY_POINTS = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
 _SAME_SAVE = "take the index and every shard from the same save"
@@ -45,11 +46,11 @@ def _weight_map(path: Path) -> dict[str, str]:
         weight_map = msgspec.json.decode(content, type=_Index).weight_map
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, f"not a valid index ({error})") from error
-    for name, written in weight_map.items():
-        weight_map[name] = shard_name = written.removeprefix("./")
-        if _OUTSIDE.search(shard_name):
-            raise InputError(f"{path}: names {written!r}, which is outside its folder; keep the shards beside it")
-    return weight_map
+    shards = set(weight_map.values())
+    check_limit(path, "the shard count", len(shards), MAX_SHARDS)
+    if outside := [name for name in shards if _OUTSIDE.search(name.removeprefix("./"))]:
+        raise InputError(f"{path}: names {min(outside)!r}, which is outside its folder; keep the shards beside it")
+    return {name: shard_name.removeprefix("./") for name, shard_name in weight_map.items()}
 
 
 def _entry_point(listing: Listing, named: str | None) -> str | None:
