@@ -1,5 +1,4 @@
-"""Converts the models of a config and proves each result right. See docs/configuration.md."""
-
+# Converts the models of a config and proves each result right. See docs/configuration.md.
 from snakemake.utils import min_version
 
 min_version("9.27")

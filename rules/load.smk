@@ -1,3 +1,4 @@
+# Read every header, and check that the files make one whole model.
 rule load:
     input:
         str(MODEL.source),
@@ -6,12 +7,12 @@ rule load:
         extent=str(MODEL.size),
     log:
         "logs/{model}/load.log",
-    """Read every header, and check that the files make one whole model."""
     localrule: True  # quicker than any queue
     conda:
         ENVIRONMENT
     params:
+        script=RUN.script("load"),
         recipe=RUN.model_recipe,
         arguments=RUN.load_arguments,
     shell:
-        "{RUN.scripts}load.py {input:q} {params.arguments} --size {output.extent:q} -o {output.tensors:q} &> {log:q}"
+        "{params.script} {input:q} {params.arguments} --size {output.extent:q} -o {output.tensors:q} &> {log:q}"

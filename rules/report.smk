@@ -1,3 +1,4 @@
+# Write one page on every result of the config.
 rule summarise:
     input:
         RUN.all_results(),
@@ -5,11 +6,11 @@ rule summarise:
         report(str(places.REPORT), category="Conversions"),
     log:
         "logs/report.log",
-    """Write one page on every result of the config."""
     localrule: True
     conda:
         ENVIRONMENT
     params:
+        script=RUN.script("report"),
         results=list(RUN.matrix.results),
     shell:
-        "{RUN.scripts}report.py {params.results:q} -o {output:q} &> {log:q}"
+        "{params.script} {params.results:q} -o {output:q} &> {log:q}"

@@ -1,7 +1,7 @@
 # Stream the weights into a staging folder.
 rule save:
     input:
-        ancient(str(MODEL.index)),
+        str(MODEL.index),
         str(RESULT.plan),
     output:
         str(RESULT.saved),
@@ -16,7 +16,8 @@ rule save:
         mem_mb=needs.save_memory,
         runtime=needs.minutes("save"),
     params:
+        script=RUN.script("save"),
         recipe=RUN.build_recipe,
         result=RESULT.key,
     shell:
-        "{RUN.scripts}save.py {input:q} --result {params.result:q} --threads {threads} &> {log:q}"
+        "{params.script} {input:q} --result {params.result:q} --threads {threads} &> {log:q}"

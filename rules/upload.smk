@@ -1,3 +1,4 @@
+# Push a repo's verified results as one commit.
 rule upload:
     input:
         RUN.repo_results,
@@ -5,12 +6,12 @@ rule upload:
         str(places.receipt("{repo}")),
     log:
         "logs/{repo}.upload.log",
-    """Push a repo's verified results as one commit."""
     localrule: True  # compute nodes are often offline
     conda:
         ENVIRONMENT
     params:
+        script=RUN.script("upload"),
         hub=RUN.hub,
         arguments=RUN.upload_arguments,
     shell:
-        "{RUN.scripts}upload.py {wildcards.repo:q} {params.arguments} -o {output:q} &> {log:q}"
+        "{params.script} {wildcards.repo:q} {params.arguments} -o {output:q} &> {log:q}"

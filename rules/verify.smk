@@ -1,7 +1,7 @@
 # Prove the staged folder right, then swap it into results/.
 rule verify:
     input:
-        records=[ancient(str(MODEL.index)), str(RESULT.plan)],
+        records=[str(MODEL.index), str(RESULT.plan)],
         saved=str(RESULT.saved),
     output:
         str(RESULT.verified),
@@ -17,9 +17,10 @@ rule verify:
         mem_mb=needs.verify_memory,
         runtime=needs.minutes("verify"),
     params:
+        script=RUN.script("verify"),
         recipe=RUN.check_recipe,
         result=RESULT.key,
         level=RUN.matrix.level,
     shell:
-        "{RUN.scripts}verify.py {input.records:q} --result {params.result:q} --level {params.level}"
+        "{params.script} {input.records:q} --result {params.result:q} --level {params.level}"
         " --threads {threads} &> {log:q}"

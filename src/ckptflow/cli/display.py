@@ -37,7 +37,7 @@ def progress(*, verifies: bool) -> Iterator[Progress]:
         if done == total:
             stack.close()
             if verifies:
-                click.echo("verifying", err=True)
+                click.echo("checking the result", err=True)
 
     with ExitStack() as stack:
         yield show

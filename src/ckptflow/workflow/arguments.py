@@ -9,7 +9,7 @@ import msgspec
 from ckptflow.sources import Address
 from ckptflow.workflow.home import HOME, PACKAGE
 from ckptflow.workflow.matrix import Model, Result
-from ckptflow.workflow.places import STATE
+from ckptflow.workflow.places import DIGESTS, STATE
 
 
 def script_runner(*, in_conda: bool) -> str:
@@ -37,7 +37,8 @@ def _address(address: Address) -> str:
 
 def download(model: Model) -> str:
     sha256 = f" --sha256 {model.source.sha256}" if model.source.sha256 else ""
-    return _address(model.source) + sha256 + (f" --tokenizer {_address(model.tokenizer)}" if model.tokenizer else "")
+    tokenizer = f" --tokenizer {_address(model.tokenizer)}" if model.tokenizer else ""
+    return f"{_address(model.source)}{sha256}{tokenizer} --digests {DIGESTS}"
 
 
 def load(model: Model) -> str:

@@ -3,6 +3,8 @@
 Snakemake alone would miss an edited result, and call an old one current once its own metadata is lost.
 """
 
+import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -18,6 +20,7 @@ from ckptflow.settings import LEVELS
 from ckptflow.sources.memo import identify_all
 from ckptflow.stages.publish import discard, exclusive
 from ckptflow.workflow.builds import Saved
+from ckptflow.workflow.matrix import Model
 from ckptflow.workflow.places import DIGESTS, ModelPlaces, ResultPlaces, staging_root
 
 _RECIPE = "recipe.json"
@@ -25,13 +28,13 @@ T = TypeVar("T")
 
 
 class _ModelRecipe(msgspec.Struct, frozen=True):
-    recipe: str = ""
-    visit: int = 0  # counts the times that the same content had to be looked for again
+    recipe: str
+    addresses: str  # no part of the recipe: a source that only moves rebuilds nothing
 
 
 class _ResultRecipe(msgspec.Struct, frozen=True):
-    build: str = ""
-    check: str = ""
+    build: str
+    check: str
 
 
 class Freshness(NamedTuple):
@@ -76,20 +79,33 @@ def settle_result(places: ResultPlaces, build: str, check: str, freshness: Fresh
     write_record(places.file(_RECIPE), _ResultRecipe(build, check))
 
 
-def model_visit(places: ModelPlaces, *, is_needed: bool) -> int:
-    """Goes up, so that `download` runs again, when files that are needed have left a cache."""
-    known = _read(places.file(_RECIPE), _ModelRecipe) or _ModelRecipe()
-    source = _read(places.source, Source) if is_needed else None
-    return known.visit + bool(source and not all(path.exists() for path in source.checkpoint.paths))
+def _find_again(model: Model, places: ModelPlaces) -> None:
+    """Same content, new paths. The records keep their times, or Snakemake would rebuild all that follows them."""
+    from ckptflow.stages.download import download
+    from ckptflow.stages.load import load
+
+    print(f"{model.name}: its files have moved or left the cache; finding them again", file=sys.stderr)
+    source = download(model.source, model.tokenizer, memo=DIGESTS)
+    for path, record in ((places.index, load(source, model.overrides)), (places.source, source)):
+        if path.exists():
+            written = path.stat()
+            write_record(path, record)
+            os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))
 
 
-def settle_model(places: ModelPlaces, recipe: str, visit: int) -> None:
-    known = _read(places.file(_RECIPE), _ModelRecipe) or _ModelRecipe()
-    if known.recipe != recipe:
+def settle_model(model: Model, recipe: str, *, is_needed: bool) -> None:
+    places, current = ModelPlaces(model.name), _ModelRecipe(recipe, f"{model.source} {model.tokenizer}")
+    known = _read(places.file(_RECIPE), _ModelRecipe)
+    if not known or known.recipe != recipe:
         for record in (places.source, places.index, places.size):
             record.unlink(missing_ok=True)
-    if known != _ModelRecipe(recipe, visit):
-        write_record(places.file(_RECIPE), _ModelRecipe(recipe, visit))
+    elif not is_needed:
+        return
+    elif (source := _read(places.source, Source)) and (
+        known != current or not all(map(Path.exists, source.checkpoint.paths))
+    ):
+        _find_again(model, places)
+    write_record(places.file(_RECIPE), current)
 
 
 def clear_staging(keep: set[str]) -> None:

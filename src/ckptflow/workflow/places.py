@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-RESULTS, STATE, LOGS = Path("results"), Path(".ckptflow"), Path("logs")
+RESULTS, STATE = Path("results"), Path(".ckptflow")
 REPORT, DIGESTS, RUN_LOCK = RESULTS / "report.html", STATE / "digests", STATE / "run.lock"
+FAILED_MARK = STATE / "failed"  # the report is that of a failed run, so the next run must write it again
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import os
 import shlex
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,6 @@ class Run:
         self._workflow = workflow
         self._models: dict[str, Model] = {}  # pinned, and only those whose source can be read
         self._model_recipes: dict[str, str] = {}
-        self._visits: dict[str, int] = {}
         self._recipes: dict[str, tuple[str, str]] = {}
         self._unavailable: dict[str, str] = {}
         self._jobs: list[summary.Job] = []
@@ -57,39 +56,43 @@ class Run:
                 self._review()
                 self._print_pins()
             in_conda = any(str(method) == "conda" for method in workflow.deployment_settings.deployment_method)
-            self.scripts = arguments.script_runner(in_conda=in_conda)
+            self._scripts = arguments.script_runner(in_conda=in_conda)
 
-    def _prepare(self, model: Model) -> None:
+    @contextmanager
+    def _on_its_own(self, model: str) -> Iterator[None]:
         """A source that cannot be read fails as a job of its own, so that it does not stop the others."""
         try:
             with own_errors():
-                model = model._replace(
-                    source=pin(model.source, LOCK_FILE), tokenizer=model.tokenizer and pin(model.tokenizer, LOCK_FILE)
-                )
-                self._model_recipes[model.name] = recipes.model_recipe(model)
-            self._models[model.name] = model
+                yield
         except CkptflowError as error:
-            self._unavailable[model.name] = str(error)
+            self._unavailable[model] = str(error)
+
+    def _prepare(self, model: Model) -> None:
+        with self._on_its_own(model.name):
+            model = model._replace(
+                source=pin(model.source, LOCK_FILE), tokenizer=model.tokenizer and pin(model.tokenizer, LOCK_FILE)
+            )
+            self._model_recipes[model.name] = recipes.model_recipe(model)
+            self._models[model.name] = model
 
     def _review(self) -> None:
-        needed, resumable = set(), set()
-        for key, result in self.matrix.results.items():
-            if result.model not in self._models:
-                continue
-            build, check = self._recipe(result)
-            found = freshness.result_freshness(ResultPlaces(key), build, check)
-            if self._is_in_charge:
-                freshness.settle_result(ResultPlaces(key), build, check, found)
-            else:  # a dry run removes no record, so it shows Snakemake a changed parameter instead
-                self._recipes[key] = build + _STALE * (not found.is_saved), check + _STALE * (not found.is_verified)
-            needed |= set() if found.is_verified else {result.model}
-            resumable |= {key} if found.is_saved else set()
-        for name, recipe in self._model_recipes.items():
-            self._visits[name] = freshness.model_visit(ModelPlaces(name), is_needed=name in needed)
-            if self._is_in_charge:
-                freshness.settle_model(ModelPlaces(name), recipe, self._visits[name])
-        if self._is_in_charge:
-            freshness.clear_staging(keep=resumable)
+        results = [result for result in self.matrix.results.values() if result.model in self._models]
+        found = {r.key: freshness.result_freshness(ResultPlaces(r.key), *self._recipe(r)) for r in results}
+        if not self._is_in_charge:  # a dry run removes no record, so it shows Snakemake changed parameters instead
+            for key, (is_saved, is_verified) in found.items():
+                build, check = self._recipes[key]
+                self._recipes[key] = build + _STALE * (not is_saved), check + _STALE * (not is_verified)
+            return
+        for key, state in found.items():
+            freshness.settle_result(ResultPlaces(key), *self._recipes[key], state)
+        needed = {result.model for result in results if not found[result.key].is_verified}
+        for name, model in self._models.items():
+            with self._on_its_own(name):
+                freshness.settle_model(model, self._model_recipes[name], is_needed=name in needed)
+        freshness.clear_staging(keep={key for key, state in found.items() if state.is_saved})
+        if places.FAILED_MARK.exists():
+            places.REPORT.unlink(missing_ok=True)
+            places.FAILED_MARK.unlink()
 
     def _recipe(self, result: Result) -> tuple[str, str]:
         if result.key not in self._recipes:
@@ -132,10 +135,13 @@ class Run:
     def repo_results(self, wildcards: Any) -> list[str]:
         return self._verified(self.matrix.repos[wildcards.repo])
 
-    # Parameters
+    # Parameters. Snakemake does not track those that take `output`, so a path alone causes no rebuild.
+
+    def script(self, stage: str) -> Callable[[Any, Any], str]:
+        return lambda wildcards, output: f"{self._scripts}{stage}.py"
 
     def model_recipe(self, wildcards: Any) -> str:
-        return f"{self._model_recipes.get(wildcards.model)} #{self._visits.get(wildcards.model)}"
+        return self._model_recipes.get(wildcards.model, "")
 
     def build_recipe(self, wildcards: Any) -> str:
         return self._recipe(self.matrix.results[_key(wildcards)])[0]
@@ -146,7 +152,7 @@ class Run:
     def why_unavailable(self, wildcards: Any) -> str:
         return self._unavailable[wildcards.model]
 
-    def download_arguments(self, wildcards: Any) -> str:
+    def download_arguments(self, wildcards: Any, output: Any) -> str:
         return arguments.download(self._models.get(wildcards.model, self.matrix.models[wildcards.model]))
 
     def load_arguments(self, wildcards: Any) -> str:
@@ -183,6 +189,6 @@ class Run:
         if failures:
             from ckptflow.workflow.report import write_report
 
+            places.FAILED_MARK.touch()
             write_report(list(self.matrix.results), places.REPORT, failures)
-            os.utime(places.REPORT, (0, 0))  # older than any input, so the next run writes it again
         print(summary.text(self._jobs, failures), file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Times ckptflow and its peers as whole processes. See docs/performance.md."""

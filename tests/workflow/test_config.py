@@ -1,0 +1,109 @@
+"""Configs as people write them."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+from snakemake.common.configfile import load_configfile
+from support.models import ROOT
+
+from ckptflow import CkptflowError
+from ckptflow.workflow.config import read_matrix
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(text, name="my.yaml"):
+        (path := tmp_path / name).write_bytes(text.encode())
+        return read_matrix(load_configfile(path), [path])
+
+    return read
+
+
+def model(settings, name="m"):
+    return f"models:\n  {name}: {{{settings}}}\n"
+
+
+CLEAN = model("source: hf://org/repo, to: [lit-llama], dtypes: [float16]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        json.dumps(yaml.safe_load(CLEAN), indent="\t"),
+        "\ufeff" + json.dumps(yaml.safe_load(CLEAN), indent=2).replace("\n", "\r\n"),
+        model("source: 'https://huggingface.co/org/repo', to: Lit-LLaMA, dtypes: fp16"),
+        model("source: 'https://huggingface.co/org/repo/tree/main', to: lit_llama, dtypes: [half, torch.float16]"),
+        model("source: hf://org/repo, to: {lit-llama: FP16}, overrides: , tokenizer: , sizes: ") + "verify: Full",
+    ],
+)
+def test_spellings_give_the_clean_matrix(read, text):
+    assert read(text) == read(CLEAN)
+
+
+def test_a_bare_repo_is_on_the_hub_unless_it_is_a_folder(read, tmp_path):
+    assert read(model("source: org/repo, to: hf")).models["m"].source.kind == "hub"
+    (tmp_path / "org/repo").mkdir(parents=True)
+    assert read(model("source: org/repo, to: hf")).models["m"].source.kind == "local"
+
+
+def test_numbers_keep_their_spelling(read):
+    matrix = read(model("source: 'hf://o/r-{size}', sizes: [7, 1.10, 1.1b, 350M, 010], revision: 0123, to: hf", 2024))
+    assert {name: found.source.location for name, found in matrix.models.items()} == {
+        f"2024-{size}": f"o/r-{size}" for size in ("7", "1.10", "1.1b", "350M", "010")
+    }
+    assert matrix.models["2024-7"].source.revision == "0123"
+
+
+def test_only_size_is_a_placeholder_in_a_path(read, tmp_path):
+    assert read(model("source: './a {b} $c', to: hf")).models["m"].source.location == str(tmp_path / "a {b} $c")
+
+
+def test_gguf_results_may_share_a_repo(read):
+    (shared,) = read(model("source: a, to: gguf, dtypes: [q8_0, q4_0], upload: me/m")).repos.values()
+    assert [(result.key, result.private) for result in shared] == [("m/gguf/q4_0", True), ("m/gguf/q8_0", True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model:\n  m: {source: a, to: hf}", "unknown key 'model'; did you mean 'models'"),
+        (model("sorce: a, to: hf"), "models.m: unknown key 'sorce'; did you mean 'source'"),
+        (model("source: a"), "'to' is a required"),
+        (model("source: a, to: []"), "models.m.to: expected a format"),
+        (model("source: a, to: [{hf: [float32]}]"), "make `to` a mapping"),
+        (model("source: a, to: ggfu"), "did you mean 'gguf'"),
+        (model("source: a, to: hf, dtypes: bflot16"), "did you mean 'bfloat16'"),
+        (model("source: a, to: hf, overrides: {head: 3}"), "did you mean 'heads'"),
+        (model("source: a, to: hf, overrides: {heads: many}"), "heads"),
+        (model("source: a, to: hf") + "verify: ful", "did you mean 'full'"),
+        (model("source: a, to: hf") + "verify: no", "expected full, tensors or none"),
+        (model("source: a, to: [hf, gguf], dtypes: q8_0"), r"hf cannot hold q8_0.*to: \{hf: \[bfloat16\]"),
+        (model("source: a, to: llmc, dtypes: float16"), "llmc cannot hold float16"),
+        (model("source: a, to: hf") + "  m: {source: b, to: hf}", "line 3: duplicate model name 'm'"),
+        (model("source: 'a{size}', sizes: 7b, to: hf") + "  M-7B: {source: b, to: hf}", "duplicate model name"),
+        (model("source: a, to: hf, to: gguf"), "duplicate key 'to'"),
+        (model("source: 'a-{size}', to: hf"), "no `sizes`"),
+        (model("source: a, sizes: [1, 2], to: hf"), "all would be the same model"),
+        (model("source: a, to: hf", "../up"), "cannot name a folder inside results/"),
+        (model("source: a, to: hf", "/tmp"), "cannot name a folder inside results/"),
+        (model("source: 'a{size}', sizes: [/../..], to: hf"), "cannot name a folder inside results/"),
+        (model("source: a, to: hf, dtypes: [float32, float16], upload: me/m"), "would overwrite each other in me/m"),
+        (model("source: a, to: [hf, gguf], upload: me/m"), "would overwrite each other"),
+        (model("source: a, to: hf, upload: 'me/{dtyp}'"), "did you mean 'dtype'"),
+        ("models:\n", "expected a mapping from each model's name"),
+    ],
+)
+def test_mistakes_are_named(read, text, message):
+    with pytest.raises(CkptflowError, match=f"my.yaml.*{message}"):
+        read(text)
+
+
+@pytest.mark.parametrize("name", ["config", "starter", "gpt2", "llama", "codegen", "llmc"])
+def test_shipped_configs_are_valid(tmp_path, name):
+    path = shutil.copy(ROOT / f"config/{name}.yaml", tmp_path / "my.yaml")
+    assert read_matrix(load_configfile(path), [path]).results
