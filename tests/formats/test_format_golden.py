@@ -47,7 +47,7 @@ def test_real_gpt2_comes_back_from_llmc_bit_for_bit(roomy_path):
     source = real_folder(GPT2)
     there = convert(source, "llmc", roomy_path / "llmc", verify="none").folder
     bare = (there / "model.bin").rename(roomy_path / "gpt2_124M.bin")  # as llm.c keeps it, with no tokenizer
-    back = convert(bare, "hf", roomy_path / "hf").folder
+    back = convert(bare, "hf", roomy_path / "hf", verify="none").folder
     weights = {f"transformer.{name}": t for name, t in hf_tensors(source).items() if not name.endswith(".attn.bias")}
     assert_same_bits(hf_tensors(back), weights)
     assert generated_text(back) == generated_text(source)

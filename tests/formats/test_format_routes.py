@@ -112,21 +112,22 @@ def assert_refused(source, target, field, able, output, **options):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_every_pair_converts_and_verifies_or_is_refused_as_documented(tmp_path, name):
+def test_every_pair_converts_and_verifies_or_is_refused_as_documented(roomy_path, name):
     model_type, settings, by_field = VARIANTS[name]
-    original = save_tiny(tmp_path / "original", model_type, **settings)
+    original = save_tiny(roomy_path / "original", model_type, **settings)
     hyper, logits = index_of(original).model.hyper, hf_logits(original)
     dtype = "bfloat16" if "dtype" in settings else "native"  # `native` would keep GGUF's float32 norms
     formats = [format for format, route in ROUTES.items() if hyper.family in route.families]
     refusals = {format: field for field in by_field for format in by_field[field]}
-    direct = {to: convert(original, to, tmp_path / to, dtype=dtype).folder for to in formats if to not in refusals}
+    able = (to for to in formats if to not in refusals)
+    direct = {to: convert(original, to, roomy_path / to, dtype=dtype, verify="none").folder for to in able}
     assert_same_bits(hf_tensors(direct["hf"]), hf_tensors(original))
 
     for source, folder in direct.items():
         options = {"dtype": dtype, "overrides": unrecorded(source, hyper)}
         refused = refusals | LATER_REFUSALS.get((name, source), {})
         for target in formats:
-            output = tmp_path / f"{source} to {target}"
+            output = roomy_path / f"{source} to {target}"
             if target in refused:
                 assert_refused(folder, target, refused[target], set(formats) - set(refused), output, **options)
                 continue

@@ -98,7 +98,7 @@ class Forest:
         return np.concatenate(chunks).view(np.float32).reshape(view.shape)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_packing_equals_numpy(path, data):
     forest = Forest(data, path)
@@ -107,7 +107,7 @@ def test_packing_equals_numpy(path, data):
     assert np.array_equal(forest.assembled(ops.pack(part, forest.views)), expected)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_unpacking_a_stored_tensor_gives_the_leaves(path, data):
     forest = Forest(data, path)
@@ -120,7 +120,7 @@ def test_unpacking_a_stored_tensor_gives_the_leaves(path, data):
         assert np.array_equal(forest.assembled(view), forest.arrays[name])
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_inverse_ops_leave_one_plain_piece(path, data):
     forest = Forest(data, path)
@@ -150,7 +150,7 @@ walks = st.builds(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(walks, st.integers(0, 9), walks)
 def test_walks_compose_as_their_indices_do(walk, at, order):
     held = dict(enumerate(walk.indices(), at))

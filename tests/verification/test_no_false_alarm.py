@@ -1,13 +1,14 @@
 """Right conversions pass with room to spare, and the passes that judge them give the real programs' logits."""
 
 import random
+import shutil
 from contextlib import ExitStack
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.models import DISTILGPT2, GOLDEN, GPT2, SMOLLM2, hf_logits, save_tiny
-from support.routes import convert, index_of, rope
+from support.models import DISTILGPT2, GOLDEN, GPT2, SMOLLM2, edit_json, hf_logits, save_tiny
+from support.routes import convert, index_of, real_folder, rope
 
 from ckptflow.formats import FORMATS
 from ckptflow.stages.remap import obstacles
@@ -36,6 +37,13 @@ def assert_room_to_spare(record):
 )
 def test_real_models_pass_in_every_dtype(roomy_path, repo, to, dtype):
     assert_room_to_spare(convert(f"hf://{repo}", to, roomy_path / "out", dtype=dtype).verification)
+
+
+def test_a_real_model_does_not_magnify_the_noise_of_folding_eps(roomy_path):
+    source = shutil.copytree(real_folder(SMOLLM2), roomy_path / "source", copy_function=shutil.copyfile)
+    edit_json(source / "config.json", rope_theta=10000, rms_norm_eps=1e-6)  # LLaMA 1's
+    function = convert(source, "lit-llama", roomy_path / "out", dtype="float32").verification.function
+    assert 0 < function.max_error < function.tolerance / 20
 
 
 def random_model(rng):

@@ -16,7 +16,7 @@ from support.tokenizers import write_byte_bpe
 from ckptflow import VerificationError
 from ckptflow.dtypes import DTYPES
 from ckptflow.plan.ops import RopePairs
-from ckptflow.plan.view import View, stack, take_rows, transpose
+from ckptflow.plan.view import View, scale, stack, take_rows, transpose
 from ckptflow.plan.walk import span
 from ckptflow.settings import Target
 from ckptflow.stages.remap import remap
@@ -261,6 +261,14 @@ def test_the_fault_is_caught_on_every_route(sources, roomy_path, name, dtype):
         route: text for route, text in outcomes.items() if "FAILED" not in text or not re.search(fault.message, text)
     }
     assert outcomes and not wrong
+
+
+@pytest.mark.parametrize("model", ["llama", "gpt2"])
+def test_one_early_matrix_off_by_a_thousandth_is_not_taken_for_noise(sources, tmp_path, model):
+    run = Run(partial(sources, model, "hf"), Target("gguf"), tmp_path / "out")
+    mapping(lambda tensors, hyper: {"0.up.weight": scale(tensors["0.up.weight"], 1.001)})(run)
+    with pytest.raises(VerificationError, match=logits("layer 0")):
+        verify(run.index, run.plan, run.folder, "full")
 
 
 @pytest.mark.parametrize("target", MODELS["llama"][2])

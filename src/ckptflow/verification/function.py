@@ -19,9 +19,20 @@ def relative_tolerance(layers: int) -> float:
     return ROUNDINGS * torch.finfo(torch.float32).eps * math.sqrt(layers + 1)
 
 
+def _position_errors(reference: Pass, other: Pass, scale: float) -> Tensor:
+    lengths: Tensor = reference.hidden.norm(dim=-1)
+    errors: Tensor = (other.hidden / scale - reference.hidden).norm(dim=-1)
+    return errors / lengths.clamp_min(1e-30)
+
+
 def _hidden_error(reference: Pass, other: Pass, scale: float) -> float:
-    error = (other.hidden / scale - reference.hidden).norm(dim=-1)
-    return float((error / reference.hidden.norm(dim=-1).clamp_min(1e-30)).max())
+    return float(_position_errors(reference, other, scale).max())
+
+
+def _without_noise(reference: Pass, other: Pass, scale: float) -> Tensor:
+    """Real models magnify float32 noise a hundredfold at a few positions, so only a larger difference is carried on."""
+    is_noise = _position_errors(reference, other, scale) <= relative_tolerance(0)
+    return torch.where(is_noise[:, None], reference.hidden * scale, other.hidden)
 
 
 def _largest(difference: Tensor) -> float:
@@ -51,11 +62,13 @@ def compare_functions(
 
     errors, drifts = [_hidden_error(expected, planned, scale)], [_hidden_error(original, stored, scale)]
     for layer in range(ours.layers):
+        in_step = torch.equal(planned.hidden, stored.hidden)
+        planned.hidden = _without_noise(expected, planned, scale)
         tensors = arena.load(source.weights, source.network.layer_names(layer))
         for each in {original, expected}:
             each.advance(layer, tensors)
         tensors.clear()
-        names, in_step = converted.network.layer_names(layer), torch.equal(planned.hidden, stored.hidden)
+        names = converted.network.layer_names(layer)
         planned.advance(layer, arena.load(planned.weights, names))
         if in_step and storage.rounded.isdisjoint(names.values()):
             stored.hidden = planned.hidden
