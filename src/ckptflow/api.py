@@ -28,12 +28,12 @@ class Conversion(NamedTuple):
     usage: str  # the line of code that loads the result
 
 
-def _download(source: Place, tokenizer: Place | None, threads: int, *, identify: bool) -> "Source":
+def _download(source: Place, tokenizer: Place | None) -> "Source":
     from ckptflow.sources import parse_address
     from ckptflow.stages.download import download
 
     tokenizer_address = parse_address(fspath(tokenizer)) if tokenizer else None
-    return download(parse_address(fspath(source)), tokenizer_address, threads=threads, identify=identify)
+    return download(parse_address(fspath(source)), tokenizer_address, identify=False)
 
 
 def convert(
@@ -66,7 +66,7 @@ def convert(
         folder = Path(output).expanduser().resolve()
         if Path.cwd().is_relative_to(folder) or ismount(folder):
             raise InputError(f"{folder}: is in use as a working folder or mount point; name a new folder inside it")
-        found = _download(source, tokenizer, threads, identify=True)
+        found = _download(source, tokenizer)
         publish.check_replaceable(folder, found)
         index = load(found, settings)
         plan = remap(index, target)
@@ -86,7 +86,7 @@ def inspect(
     from ckptflow.stages.inspect import inspect_source
 
     settings = parse_overrides(overrides or {})
-    return inspect_source(_download(source, tokenizer, 1, identify=False), settings)
+    return inspect_source(_download(source, tokenizer), settings)
 
 
 def verify(
@@ -106,5 +106,5 @@ def verify(
     from ckptflow.stages.verify import verify_foreign
 
     settings = parse_overrides(overrides or {})
-    index = load(_download(source, tokenizer, 1, identify=False), settings)
+    index = load(_download(source, tokenizer), settings)
     return verify_foreign(index, files_of(parse_address(fspath(converted))), usable_threads(threads))

@@ -1,6 +1,7 @@
 """The digest of manifests and source identities: XXH3-128, as `xxhsum -H2` prints it."""
 
 from pathlib import Path
+from threading import Event
 
 import msgspec
 import xxhash
@@ -13,9 +14,12 @@ class FileIdentity(msgspec.Struct, frozen=True):
     xxh3_128: str
 
 
-def identify(path: Path) -> FileIdentity:
-    import hashlib
-
+def identify(path: Path, abandoned: Event) -> FileIdentity:
+    """Gives up once `abandoned` is set, so that an error or Ctrl-C need not wait for a hundred gigabytes."""
+    digest, buffer = new_digest(), memoryview(bytearray(512 << 10))
     with path.open("rb", buffering=0) as file:
-        digest = hashlib.file_digest(file, new_digest)
+        while size := file.readinto(buffer):
+            if abandoned.is_set():
+                raise InterruptedError
+            digest.update(buffer[:size])
         return FileIdentity(file.tell(), digest.hexdigest())

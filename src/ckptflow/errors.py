@@ -1,6 +1,5 @@
 """The errors that ckptflow raises on purpose. Each message names the file, the cause and the remedy."""
 
-import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -42,7 +41,6 @@ def own_errors() -> Iterator[None]:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command with one message and its exit status in place of a traceback."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up after `scancel` as after Ctrl-C
     try:
         with own_errors():
             yield

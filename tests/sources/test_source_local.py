@@ -49,7 +49,7 @@ def set_clock(monkeypatch, nanoseconds):
 
 @pytest.mark.parametrize("named", ["", "model.safetensors"])
 def test_files_are_identified_where_they_are(folder, files, named):
-    source = download(address(folder / named), threads=2)
+    source = download(address(folder / named))
     assert source.checkpoint.weights == {"model.safetensors": str(folder / "model.safetensors")}
     assert source.origin == Origin("local", license="mit", files={name: identify(folder / name) for name in READ})
     assert sorted(path.name for path in folder.iterdir()) == sorted(files)

@@ -113,7 +113,13 @@ def test_bad_models_do_not_stop_good_ones(tmp_path):
         m=LLAMA, theta=LLAMA | {"source": "theta"}, cut=LLAMA | {"source": "cut"}, gone=LLAMA | {"source": "<b>gone"}
     ).run(succeeds=False)
     summary = output[output.index("3 failed:") :]
-    for line in ("cut: download:", "truncated", "theta/lit-llama/float32: remap:", "rope_theta", "<b>gone: no such file"):
+    for line in (
+        "cut: download:",
+        "truncated",
+        "theta/lit-llama/float32: remap:",
+        "rope_theta",
+        "<b>gone: no such file",
+    ):
         assert line in summary
     assert sorted(path.name for path in project.results.iterdir()) == ["m", "report.html"]
     report = (project.results / "report.html").read_text()

@@ -10,6 +10,7 @@ import click
 from ckptflow import api
 from ckptflow.cli import display
 from ckptflow.errors import InputError, VerificationError, exit_on_error
+from ckptflow.process import act_as_command
 from ckptflow.version import __version__
 
 _tokenizer = click.option("--tokenizer", metavar="SOURCE", help="Use this tokenizer instead of the source's own.")
@@ -26,6 +27,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obj
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        act_as_command()
         with exit_on_error():
             return super().invoke(ctx)
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from ckptflow.containers.stored import Stored
 from ckptflow.engine.reading import Indices, Reader, matrix_strides, read_as
-from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, all_finite, bits_type
+from ckptflow.engine.values import LIBRARY_CODEC, Array, all_finite, bits_type
 from ckptflow.errors import CkptflowError, InputError, RefusalError
 from ckptflow.plan.records import Planned
 from ckptflow.plan.view import Piece, View, as_matrix
 from ckptflow.plan.walk import Walk
 
-CHUNK_VALUES = 1 << 20
+CHUNK_VALUES = 1 << 19
 TRANSPOSED_CHUNK_VALUES = 4 << 20  # each such chunk passes over the whole stored tensor
 
 
@@ -29,8 +29,8 @@ def _overlaps(view: View, rows: range) -> Iterator[tuple[Piece, range]]:
 
 
 class Assembler:
-    def __init__(self, stored: Mapping[str, Stored], reader: Reader, codec: Codec = LIBRARY_CODEC) -> None:
-        self._stored, self._reader, self._codec = stored, reader, codec
+    def __init__(self, stored: Mapping[str, Stored], reader: Reader) -> None:
+        self._stored, self._reader, self._codec = stored, reader, reader.codec
 
     def chunks(self, view: View) -> list[range]:
         rows, columns = as_matrix(view.shape)

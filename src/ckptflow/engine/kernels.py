@@ -1,4 +1,4 @@
-"""Compiled casts and quantisers: the same bits as `LIBRARY_CODEC`, ten times as fast once they have loaded."""
+"""Compiled casts and quantisers: the same bits as `LIBRARY_CODEC`, several times as fast once they have loaded."""
 
 from typing import Any
 
@@ -6,12 +6,11 @@ import numpy as np
 from numba import njit
 from numpy import float32, int32, uint32
 
-from ckptflow.dtypes import DTYPES
+from ckptflow.dtypes import DTYPES, QUANTISED
 from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, bfloat16_of, bits_type
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 _bfloat16_of: Any = _kernel(bfloat16_of)
-_BLOCK = 32
 
 
 @_kernel
@@ -54,62 +53,92 @@ def _to_bfloat16(values: Array, out: Array) -> None:
 
 
 @_kernel
-def _put_scale(scale: float32, out: Array, at: int) -> float32:
+def _put_scale(scale: float32, out: Array, block: int) -> float32:
     """Stores a block's scale, and returns what to multiply its values by."""
     half = _float16_of(scale)
-    out[at], out[at + 1] = half & 0xFF, half >> 8
+    out[block, 0], out[block, 1] = half & 0xFF, half >> 8
     return float32(1) / scale if scale != 0 else float32(0)
+
+
+# The quantisers take one block a row. A constant 32 would make the compiler unroll their loops and not vectorise them.
 
 
 @_kernel
 def _to_q8_0(values: Array, out: Array) -> None:
-    bits = values.view(int32)
-    for block in range(values.size // _BLOCK):
-        first, at, largest = block * _BLOCK, block * 34, int32(0)
-        for n in range(_BLOCK):
-            largest = max(largest, int32(bits[np.uint64(first + n)] & 0x7FFF_FFFF))
-        factor = _put_scale(int32(largest).view(float32) / float32(127), out, at)
+    bits, size = values.view(int32), values.shape[1]
+    for block in range(len(values)):
+        largest = int32(0)
+        for n in range(size):
+            largest = int32(max(largest, int32(bits[block, n] & 0x7FFF_FFFF)))
+        factor = _put_scale(int32(largest).view(float32) / float32(127), out, block)
         factor = factor if np.isfinite(factor) else float32(0)
-        for n in range(_BLOCK):
-            value = values[np.uint64(first + n)] * factor
+        for n in range(size):
+            value = values[block, n] * factor
             # Just under a half, since adding a half would round 0.49999997 up.
-            out[np.uint64(at + 2 + n)] = int32(value + np.copysign(float32(0.49999997), value))
+            out[block, n + 2] = int32(value + np.copysign(float32(0.49999997), value))
 
 
 @_kernel
 def _to_q4_0(values: Array, out: Array) -> None:
-    bits = values.view(int32)
-    for block in range(values.size // _BLOCK):
-        first, at, best = block * _BLOCK, block * 18, 0
-        for n in range(_BLOCK):  # the largest magnitude, and on ties the first
-            best = max(best, (bits[np.uint64(first + n)] & 0x7FFF_FFFF) << 5 | 31 - n)
-        factor = _put_scale(values[first + 31 - (best & 31)] / float32(-8), out, at)
+    bits, size = values.view(int32), values.shape[1]
+    levels = np.empty(size, np.uint8)
+    for block in range(len(values)):
+        best = 0
+        for n in range(size):  # the largest magnitude, and on ties the first
+            best = max(best, (bits[block, n] & 0x7FFF_FFFF) << 5 | 31 - n)
+        factor = _put_scale(values[block, 31 - (best & 31)] / float32(-8), out, block)
         factor, shift = (factor, float32(8.5)) if np.isfinite(factor) else (float32(0), float32(0))
-        for n in range(_BLOCK // 2):
-            low = min(int32(15), int32(values[np.uint64(first + n)] * factor + shift))
-            high = min(int32(15), int32(values[np.uint64(first + 16 + n)] * factor + shift))
-            out[np.uint64(at + 2 + n)] = low | high << 4
+        for n in range(size):
+            levels[n] = int32(min(float32(15), values[block, n] * factor + shift))
+        for n in range(size // 2):
+            out[block, n + 2] = levels[n] | levels[n + 16] << 4
 
 
-_WIDEN = {"float16": _from_float16, "bfloat16": _from_bfloat16}
+@_kernel
+def _from_q8_0(blocks: Array, scales: Array, out: Array) -> None:
+    for block in range(len(out)):
+        scale = scales[block]
+        for n in range(out.shape[1]):
+            out[block, n] = scale * float32(np.int8(blocks[block, n + 2]))
+
+
+@_kernel
+def _from_q4_0(blocks: Array, scales: Array, out: Array) -> None:
+    for block in range(len(out)):
+        scale = scales[block]
+        for n in range(out.shape[1] // 2):
+            out[block, n] = scale * float32(int32(blocks[block, n + 2] & 15) - int32(8))
+            out[block, n + 16] = scale * float32(int32(blocks[block, n + 2] >> 4) - int32(8))
+
+
+_WIDEN: dict[str, Any] = {"float16": _from_float16, "bfloat16": _from_bfloat16, "q8_0": _from_q8_0, "q4_0": _from_q4_0}
 _NARROW = {"float16": _to_float16, "bfloat16": _to_bfloat16, "q8_0": _to_q8_0, "q4_0": _to_q4_0}
 
 
 def _widen(bits: Array, dtype: str) -> Array:
     if dtype not in _WIDEN:
         return LIBRARY_CODEC.widen(bits, dtype)
-    out = np.empty(bits.shape, float32)
-    _WIDEN[dtype](bits.ravel(), out.ravel())
-    return out
+    kind = DTYPES[dtype]
+    out = np.empty(bits.nbytes // kind.size * kind.block, float32)
+    if dtype in QUANTISED:
+        blocks = bits.reshape(-1, kind.size)
+        scales = _widen(blocks.view(np.uint16)[:, 0], "float16").ravel()
+        _WIDEN[dtype](blocks, scales, out.reshape(-1, kind.block))
+    else:
+        _WIDEN[dtype](bits.ravel(), out)
+    return out.reshape(len(bits), -1)
 
 
 def _narrow(values: Array, dtype: str) -> Array:
     if dtype not in _NARROW:
         return LIBRARY_CODEC.narrow(values, dtype)
-    kind, stored_as = DTYPES[dtype], bits_type(dtype)
-    out = np.empty((len(values), values.shape[1] // kind.block * kind.size // stored_as.itemsize), stored_as)
-    _NARROW[dtype](values.ravel(), out.ravel())
-    return out
+    kind = DTYPES[dtype]
+    if dtype in QUANTISED:
+        blocks = values.reshape(-1, kind.block)
+        _NARROW[dtype](blocks, out := np.empty((len(blocks), kind.size), np.uint8))
+    else:
+        _NARROW[dtype](values.ravel(), out := np.empty(values.size, bits_type(dtype)))
+    return out.reshape(len(values), -1)
 
 
 COMPILED_CODEC = Codec(_widen, _narrow)

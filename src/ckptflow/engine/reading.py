@@ -12,12 +12,12 @@ import numpy as np
 from ckptflow.containers.stored import Stored, extent, row_major, truncated
 from ckptflow.dtypes import DTYPES, QUANTISED, byte_size
 from ckptflow.engine.checksums import Checksums
-from ckptflow.engine.values import LIBRARY_CODEC, Array, bits_type
+from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, bits_type
 from ckptflow.errors import InputError
 from ckptflow.plan.view import as_matrix
 
 WINDOW_BYTES = 8 << 20
-_TRANSPOSE_ROWS = 32  # numpy transposes three times as fast in strips that stay in the cache
+_TILE_ROWS, _TILE_COLUMNS = 256, 512
 
 Indices = range | Array
 
@@ -28,6 +28,21 @@ def read_as(dtype: str) -> str:
 
 def _bounds(indices: Indices) -> range:
     return indices if isinstance(indices, range) else range(int(indices.min()), int(indices.max()) + 1)
+
+
+def _as_range(indices: Indices) -> Indices:
+    return indices if isinstance(indices, range) or (np.diff(indices) != 1).any() else _bounds(indices)
+
+
+def _copy_across(out: Array, window: Array) -> None:
+    """A transposing copy, through a tile whose rows are padded: rows a power of two apart fight for one cache set."""
+    tile = np.empty((_TILE_ROWS, _TILE_COLUMNS + 32), out.dtype)
+    for top in range(0, out.shape[0], _TILE_ROWS):
+        for left in range(0, out.shape[1], _TILE_COLUMNS):
+            place = np.s_[top : top + _TILE_ROWS, left : left + _TILE_COLUMNS]
+            used = tile[: out[place].shape[0], : out[place].shape[1]]
+            used[...] = window[place]
+            out[place] = used
 
 
 def matrix_strides(stored: Stored) -> tuple[int, int] | None:
@@ -42,8 +57,9 @@ def matrix_strides(stored: Stored) -> tuple[int, int] | None:
 class Reader(ExitStack):
     """Safe to share between threads."""
 
-    def __init__(self, tensors: Iterable[Stored]) -> None:
+    def __init__(self, tensors: Iterable[Stored], codec: Codec = LIBRARY_CODEC) -> None:
         super().__init__()
+        self.codec = codec
         self._tensors, self._checksums = list(tensors), Checksums()
         self._descriptors: dict[str, int] = {}
 
@@ -88,12 +104,12 @@ class Reader(ExitStack):
         first, stop = columns.start // kind.block, -(-columns.stop // kind.block)
         shape = (len(rows), (stop - first) * kind.size)
         blocks = self._window(stored, rows.start * row_bytes + first * kind.size, shape, (row_bytes, 1))
-        values = LIBRARY_CODEC.widen(np.ascontiguousarray(blocks), stored.dtype).view(np.uint32)
+        values = self.codec.widen(np.ascontiguousarray(blocks), stored.dtype).view(np.uint32)
         return values[:, columns.start - first * kind.block :][:, : len(columns)]
 
     def copy(self, stored: Stored, rows: Indices, columns: Indices, out: Array) -> None:
         """Fill `out`, which may be a transposed view, with the bits of `read_as(stored.dtype)`."""
-        strides = matrix_strides(stored)
+        strides, rows = matrix_strides(stored), _as_range(rows)
         if strides is None:
             tensor = self._window(stored, 0, stored.shape, stored.strides)
             out[...] = tensor[np.unravel_index(rows, stored.shape[:-1])][:, columns]
@@ -124,7 +140,4 @@ class Reader(ExitStack):
             window = window[:, columns - column_span.start]
         if not isinstance(rows, range):
             window = window[rows - row_span.start]
-        step = _TRANSPOSE_ROWS if out.strides[0] < out.strides[1] else len(out)
-        for top in range(0, len(out), step):
-            out[top : top + step] = window[top : top + step]
-        return None
+        return (_copy_across if out.strides[0] < out.strides[1] else np.copyto)(out, window)

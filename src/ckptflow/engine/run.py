@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from ckptflow.checkpoint import Copy
 from ckptflow.containers.registry import WRITERS
 from ckptflow.containers.stored import Stored
@@ -13,7 +15,7 @@ from ckptflow.digests import FileIdentity
 from ckptflow.dtypes import QUANTISED
 from ckptflow.engine.assembly import Assembler
 from ckptflow.engine.output import OutputFile
-from ckptflow.engine.reading import Reader, read_as
+from ckptflow.engine.reading import Reader
 from ckptflow.engine.values import LIBRARY_CODEC, Codec
 from ckptflow.plan.records import Plan, Planned, WeightFile
 
@@ -28,7 +30,7 @@ def _codec(plan: Plan, stored: Mapping[str, Stored]) -> Codec:
     work = sum(
         prod(tensor.view.shape) * (_QUANTISING_COST if tensor.dtype in QUANTISED else 1)
         for tensor in plan.tensors
-        if any(read_as(stored[piece.tensor].dtype) != tensor.dtype or piece.scale != 1 for piece in tensor.view.pieces)
+        if any(stored[piece.tensor].dtype != tensor.dtype or piece.scale != 1 for piece in tensor.view.pieces)
     )
     if work <= COMPILE_ABOVE_VALUES:
         return LIBRARY_CODEC
@@ -72,8 +74,11 @@ def run(
     plan: Plan, stored: Mapping[str, Stored], folder: Path, threads: int, done: Progress
 ) -> dict[str, FileIdentity]:
     written = {}
-    with Reader(stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces) as reader:
-        assembler = Assembler(stored, reader, _codec(plan, stored))
+    # glibc keeps freed blocks up to the largest that it has seen freed; without this, each chunk faults in new pages.
+    np.empty(30 << 20, np.uint8)
+    used = [stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces]
+    with Reader(used, _codec(plan, stored)) as reader:
+        assembler = Assembler(stored, reader)
         for file in plan.weights:
             with OutputFile(folder / file.name) as output:
                 _write_weights(file, output, assembler, min(threads, MAX_THREADS), done)

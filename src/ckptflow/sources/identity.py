@@ -10,7 +10,7 @@ from ckptflow.documents import to_json
 from ckptflow.errors import InputError, own_errors
 from ckptflow.sources.address import Address
 from ckptflow.sources.folders import Folder, open_folder, own_files
-from ckptflow.sources.memo import identify_all
+from ckptflow.sources.memo import identify_all, recall
 
 
 def origin(address: Address, folder: Folder, files: Mapping[str, str], memo: Path | None, threads: int) -> Origin:
@@ -28,9 +28,12 @@ def fingerprint(address: Address, tokenizer: Address | None, memo: Path) -> str:
     """Changes exactly when what a conversion would read changes. Hub addresses must be pinned. Uses no network."""
 
     def model_files(folder: Folder) -> dict[str, str]:
-        from ckptflow.formats.locate import locate
+        from ckptflow.formats.locate import check_headers, locate
 
-        return own_files(locate(folder, folder.named), tokenizer is not None)
+        checkpoint = locate(folder, folder.named)
+        if not all(recall(Path(path), memo) for path in checkpoint.weights.values()):
+            check_headers(checkpoint)
+        return own_files(checkpoint, tokenizer is not None)
 
     def tokenizer_files(folder: Folder) -> dict[str, str]:
         from ckptflow.formats.locate import locate_tokenizer

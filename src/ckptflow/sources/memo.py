@@ -2,9 +2,12 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
+from typing import cast
 
 import msgspec
 
@@ -13,6 +16,8 @@ from ckptflow.documents import read_record, write_record
 from ckptflow.errors import InputError
 
 SECOND_NS = 10**9
+
+Identities = dict[str, FileIdentity]
 
 
 class Stamp(msgspec.Struct, frozen=True):
@@ -27,10 +32,28 @@ class Memo(msgspec.Struct, frozen=True):
     identity: FileIdentity
 
 
-def identify_all(files: Mapping[str, str], memo: Path | None, threads: int) -> dict[str, FileIdentity]:
-    names = sorted(files)
+@contextmanager
+def identifying(files: Mapping[str, str], memo: Path | None, threads: int) -> Iterator[Callable[[], Identities]]:
+    """Digests in the background. Call what this yields to wait for the result."""
+    abandoned = Event()
     with ThreadPoolExecutor(threads) as pool:
-        return dict(zip(names, pool.map(lambda name: _identify(Path(files[name]), memo), names), strict=True))
+        try:
+            jobs = {name: pool.submit(_identify, Path(files[name]), memo, abandoned) for name in sorted(files)}
+            yield lambda: {name: job.result() for name, job in jobs.items()}
+        finally:
+            abandoned.set()
+
+
+def identify_all(files: Mapping[str, str], memo: Path | None, threads: int) -> Identities:
+    if memo and all((known := {name: recall(Path(files[name]), memo) for name in sorted(files)}).values()):
+        return cast(Identities, known)  # without starting a thread
+    with identifying(files, memo, threads) as identities:
+        return identities()
+
+
+def recall(path: Path, memo: Path) -> FileIdentity | None:
+    entry = _entry(path, memo)
+    return known.identity if entry.exists() and (known := read_record(entry, Memo)).stamp == _stamp(path) else None
 
 
 def remember(path: Path, identity: FileIdentity, memo: Path) -> None:
@@ -42,18 +65,17 @@ def _entry(path: Path, memo: Path) -> Path:
     return memo / f"{new_digest(os.fsencode(path.resolve())).hexdigest()}.json"
 
 
-def _identify(path: Path, memo: Path | None) -> FileIdentity:
+def _identify(path: Path, memo: Path | None, abandoned: Event) -> FileIdentity:
+    if memo and (known := recall(path, memo)):
+        return known
     started_ns, stamp = time.time_ns(), _stamp(path)
-    entry = _entry(path, memo) if memo else None
-    if entry and entry.exists() and (known := read_record(entry, Memo)).stamp == stamp:
-        return known.identity
-    identity = identify(path)
+    identity = identify(path, abandoned)
     if _stamp(path) != stamp:
         raise InputError(f"{path}: changed while it was being read; run again once it is fully written")
     # A second write within the same tick of the file system's clock would leave the stamp as it is.
     tick_ns = SECOND_NS // 20 if stamp.ctime_ns % SECOND_NS else 2 * SECOND_NS
-    if entry and started_ns - stamp.ctime_ns > tick_ns:
-        write_record(entry, Memo(stamp, identity))
+    if memo and started_ns - stamp.ctime_ns > tick_ns:
+        write_record(_entry(path, memo), Memo(stamp, identity))
     return identity
 
 

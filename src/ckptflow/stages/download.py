@@ -17,16 +17,15 @@ def download(
     tokenizer: Address | None = None,
     *,
     memo: Path | None = None,
-    threads: int = 1,
     identify: bool = True,
 ) -> Source:
-    """`memo` is a workflow's folder of remembered digests. Without `identify`, the origins list no files."""
+    """`memo` is a workflow's folder of remembered digests. Without `identify`, the model's files are not digested."""
     from ckptflow.formats.locate import check_headers, default_tokenizer, locate, locate_tokenizer
 
     def fetch_tokenizer(address: Address) -> tuple[dict[str, str], Origin]:
         folder = open_folder(address, memo)
         files = locate_tokenizer(folder, folder.named)
-        return files, origin(address, folder, files if identify else {}, memo, threads)
+        return files, origin(address, folder, files, memo, 1)
 
     folder = open_folder(address, memo)
     checkpoint = locate(folder, folder.named)
@@ -44,7 +43,7 @@ def download(
     replaced = tokenizer_origin is not None
     return Source(
         msgspec.structs.replace(checkpoint, tokenizer=tokenizer_files | own_tokenizer(checkpoint, replaced)),
-        origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, threads),
+        origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, 1),
         tokenizer_origin,
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ckptflow.checkpoint import Copy
 from ckptflow.documents import write_record
@@ -13,6 +14,8 @@ from ckptflow.engine.run import run
 from ckptflow.errors import ResourceError, own_errors
 from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest
 from ckptflow.plan.records import Index, Plan
+from ckptflow.sources.folders import own_files
+from ckptflow.sources.memo import identifying
 from ckptflow.version import __version__
 
 
@@ -53,15 +56,21 @@ def save(
         raise ResourceError(f"{folder.parent}: not enough disk space: {needed:,} bytes needed, {free:,} free")
     folder.mkdir()
     try:
+        # A source that `download` has not digested is digested meanwhile, so that it leaves the disk only once.
+        origin, replaced = index.source.origin, index.source.tokenizer_origin is not None
+        undigested = {} if origin.commit or origin.files else own_files(index.source.checkpoint, replaced)
+        with identifying(undigested, None, 1) as identities:
+            files = run(plan, index.model.stored, folder, threads, count)
+            origin = replace(origin, files=origin.files or identities())
         manifest = Manifest(
             schema_version=SCHEMA_VERSION,
-            source=index.source.origin,
+            source=origin,
             tokenizer_source=index.source.tokenizer_origin,
             target=plan.target,
             overrides=index.overrides,
             model=msgspec.to_builtins(index.model.hyper),
             tools=_tools(plan),
-            files=run(plan, index.model.stored, folder, threads, count),
+            files=files,
             notes=plan.notes,
         )
         write_record(folder / MANIFEST, manifest)
