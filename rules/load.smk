@@ -3,8 +3,8 @@ rule load:
     input:
         str(MODEL.source),
     output:
-        tensors=str(MODEL.index),
-        extent=str(MODEL.size),
+        index_json=str(MODEL.index),
+        size_json=str(MODEL.size),
     log:
         "logs/{model}/load.log",
     localrule: True  # quicker than any queue
@@ -15,4 +15,4 @@ rule load:
         recipe=RUN.model_recipe,
         arguments=RUN.load_arguments,
     shell:
-        "{params.script} {input:q} {params.arguments} --size {output.extent:q} -o {output.tensors:q} &> {log:q}"
+        "{params.script} {input:q} {params.arguments} --size {output.size_json:q} -o {output.index_json:q} &> {log:q}"

@@ -5,7 +5,7 @@ The stages are imported on use, so that `import ckptflow` and `ckptflow --help` 
 
 from collections.abc import Callable, Mapping
 from os import PathLike, fspath
-from os.path import ismount
+from os.path import expanduser, ismount
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,7 +63,7 @@ def convert(
     target, level = options.parse_target(to, dtype, max_shard_size), options.parse_level(verify)
     settings, threads = options.parse_overrides(overrides or {}), usable_threads(threads)
     with own_errors():
-        folder = Path(output).expanduser().resolve()
+        folder = Path(expanduser(output)).resolve()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
         if Path.cwd().is_relative_to(folder) or ismount(folder):
             raise InputError(f"{folder}: is in use as a working folder or mount point; name a new folder inside it")
         found = _download(source, tokenizer)

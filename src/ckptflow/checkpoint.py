@@ -34,6 +34,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     weights: dict[str, str]
     configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
+    notes: list[str] = []  # on a choice between several models in one folder
 
     @property
     def place(self) -> Path:

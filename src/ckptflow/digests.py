@@ -14,12 +14,12 @@ class FileIdentity(msgspec.Struct, frozen=True):
     xxh3_128: str
 
 
-def identify(path: Path, abandoned: Event) -> FileIdentity:
+def identify(path: Path, abandoned: Event | None = None) -> FileIdentity:
     """Gives up once `abandoned` is set, so that an error or Ctrl-C need not wait for a hundred gigabytes."""
     digest, buffer = new_digest(), memoryview(bytearray(512 << 10))
     with path.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
-            if abandoned.is_set():
+            if abandoned and abandoned.is_set():
                 raise InterruptedError
             digest.update(buffer[:size])
         return FileIdentity(file.tell(), digest.hexdigest())

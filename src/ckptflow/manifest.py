@@ -10,6 +10,7 @@ from ckptflow.digests import FileIdentity
 from ckptflow.documents import read_record
 from ckptflow.errors import InputError
 from ckptflow.settings import Level, Overrides, Target
+from ckptflow.version import __version__
 
 MANIFEST = "manifest.json"
 SCHEMA_VERSION = 1
@@ -37,3 +38,13 @@ def read_manifest(folder: Path) -> Manifest:
     if manifest.schema_version > SCHEMA_VERSION:
         raise InputError(f"{folder / MANIFEST}: written by a later ckptflow; upgrade to read it")
     return manifest
+
+
+def tool_versions(target: Target) -> dict[str, str]:
+    """Only the libraries whose version can change a byte."""
+    tools = {"ckptflow": __version__}
+    if target.format == "gguf":
+        from importlib.metadata import version
+
+        tools["gguf"] = version("gguf")
+    return tools

@@ -10,6 +10,7 @@ import termios
 import pytest
 from click.testing import CliRunner
 from support.models import GOLDEN, folder_bytes
+from support.project import flip_bit
 
 import ckptflow
 from ckptflow.cli import main
@@ -129,3 +130,12 @@ def test_init_overwrites_nothing(cli, tmp_path):
     (tmp_path / "ckptflow.yaml").write_text("mine")
     assert cli("init").exit_code == 2
     assert (tmp_path / "ckptflow.yaml").read_text() == "mine"
+
+
+def test_a_result_that_was_trained_further_is_kept(cli, tmp_path):
+    (tmp_path / "out").mkdir(mode=0o700)
+    words = ("convert", LLAMA, "--to", "hf", "--verify", "none", "-o", "out")
+    assert cli(*words).exit_code == 0
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
+    flip_bit(tmp_path / "out/model.safetensors", -1)
+    assert "changed since (model.safetensors)" in cli(*words).stderr

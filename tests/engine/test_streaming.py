@@ -1,26 +1,16 @@
 """Chunks, threads and codecs change no byte, and memory does not grow with the model."""
 
-import shutil
 import struct
-import subprocess
-import sys
 
 import pytest
 import torch
 from safetensors import safe_open
+from support.memory import peak_mib
 from support.models import folder_bytes, save_tiny
 
 import ckptflow
 from ckptflow import machine
 from ckptflow.engine import assembly, reading, run
-
-PEAK = """
-import sys, ckptflow
-from ckptflow.machine import usage_so_far
-ckptflow.convert(sys.argv[1], "hf", sys.argv[2], verify="none", dtype=sys.argv[3])
-assert not {"torch", "transformers"} & set(sys.modules)
-print(usage_so_far().peak_bytes >> 20)
-"""
 
 
 @pytest.mark.parametrize(
@@ -55,10 +45,7 @@ def test_an_llmc_file_above_2_gib_converts_in_little_memory(tmp_path, dtype, lim
         file.write(struct.pack("<f", 1.5))
         file.truncate(size)
     assert size > 2**31
-    # Through a shell: a direct child would start with this process's peak.
-    command = ["sh", "-c", '"$@"; exit $?', "-", sys.executable, "-c", PEAK, source, tmp_path / "out", dtype]
-    assert int(subprocess.check_output(command)) < limit_mib
+    assert peak_mib(source, "hf", tmp_path / "out", dtype, "none") < limit_mib
     with safe_open(tmp_path / "out/model.safetensors", "pt") as result:
         last = result.get_slice("transformer.h.2.mlp.c_proj.weight")[-1]
         assert last[-1] == 1.5 and torch.count_nonzero(last) == 1
-    shutil.rmtree(tmp_path)

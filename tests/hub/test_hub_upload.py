@@ -178,11 +178,13 @@ def test_another_format_in_the_repo_is_not_overwritten(hub, result):
     assert len(hub.repos[REPO].commits) == 1
 
 
-def test_a_foreign_file_that_would_hide_the_shards_is_refused(hub, result):
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "chat_template.jinja", "manifest.json"])
+def test_a_foreign_file_that_would_be_lost_or_loaded_is_refused(hub, result, name):
     hub.repos[REPO] = Repo()
-    hub.repos[REPO].commit({"model.safetensors": b"older"})
-    with pytest.raises(RefusalError, match="in place of the new shards"):
+    hub.repos[REPO].commit({name: b"older"})
+    with pytest.raises(RefusalError, match=f"holds {name}, which ckptflow did not upload"):
         upload(REPO, [result(SHARDED)])
+    assert hub.repos[REPO].files == {name: b"older"}
 
 
 def test_weights_that_the_repo_ignores_are_not_called_uploaded(hub, result):

@@ -172,7 +172,7 @@ def refusal(tmp_path):
         )
         assert (result.exit_code, result.stdout) == (2, ""), result.exception
         assert set(tmp_path.rglob("*")) == before
-        (message,) = (line for line in result.stderr.splitlines() if not line.startswith(("wrote ", "verifying")))
+        (message,) = (line for line in result.stderr.splitlines() if not line.startswith(("wrote ", "checking")))
         return message
 
     return of

@@ -1,6 +1,8 @@
 """Configs as people write them."""
 
+import cProfile
 import json
+import pstats
 import shutil
 
 import pytest
@@ -37,7 +39,7 @@ CLEAN = model("source: hf://org/repo, to: [lit-llama], dtypes: [float16]")
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
         "\ufeff" + json.dumps(yaml.safe_load(CLEAN), indent=2).replace("\n", "\r\n"),
         model("source: 'https://huggingface.co/org/repo', to: Lit-LLaMA, dtypes: fp16"),
-        model("source: 'https://huggingface.co/org/repo/tree/main', to: lit_llama, dtypes: [half, torch.float16]"),
+        model("source: 'https://huggingface.co/org/repo/tree/main', to: 'lit_llama,', dtypes: [half, torch.float16]"),
         model("source: hf://org/repo, to: {lit-llama: FP16}, overrides: , tokenizer: , sizes: ") + "verify: Full",
     ],
 )
@@ -57,6 +59,21 @@ def test_numbers_keep_their_spelling(read):
         f"2024-{size}": f"o/r-{size}" for size in ("7", "1.10", "1.1b", "350M", "010")
     }
     assert matrix.models["2024-7"].source.revision == "0123"
+
+
+def test_merged_keys_keep_their_spelling(read):
+    matrix = read("models:\n  a: &a {source: 'hf://o/r{size}', sizes: 1.10, revision: 0123, to: hf}\n  b: {<<: *a}")
+    assert matrix.models["b-1.10"].source == matrix.models["a-1.10"].source
+
+
+def test_ten_times_the_models_cost_ten_times_the_work(read):
+    def calls(count):
+        entries = (f"  m{n}: {{source: a{n}, to: [hf, gguf], upload: 'me/{{model}}-{{format}}'}}" for n in range(count))
+        with cProfile.Profile() as profile:
+            assert len(read("\n".join(["models:", *entries])).results) == 2 * count
+        return pstats.Stats(profile).total_calls
+
+    assert calls(300) < 11 * calls(30)
 
 
 def test_only_size_is_a_placeholder_in_a_path(read, tmp_path):
@@ -83,6 +100,7 @@ def test_gguf_results_may_share_a_repo(read):
         (model("source: a, to: hf") + "verify: ful", "did you mean 'full'"),
         (model("source: a, to: hf") + "verify: no", "expected full, tensors or none"),
         (model("source: a, to: [hf, gguf], dtypes: q8_0"), r"hf cannot hold q8_0.*to: \{hf: \[bfloat16\]"),
+        (model("source: a, to: {hf: float32}, dtypes: float16"), "`dtypes` would be ignored"),
         (model("source: a, to: llmc, dtypes: float16"), "llmc cannot hold float16"),
         (model("source: a, to: hf") + "  m: {source: b, to: hf}", "line 3: duplicate model name 'm'"),
         (model("source: 'a{size}', sizes: 7b, to: hf") + "  M-7B: {source: b, to: hf}", "duplicate model name"),

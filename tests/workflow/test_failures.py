@@ -114,7 +114,7 @@ def test_bad_models_do_not_stop_good_ones(tmp_path):
     ).run(succeeds=False)
     summary = output[output.index("3 failed:") :]
     for line in (
-        "cut: download:",
+        "cut: unavailable:",
         "truncated",
         "theta/lit-llama/float32: remap:",
         "rope_theta",
@@ -134,6 +134,21 @@ def test_what_is_not_ours_is_never_replaced(built):
     theirs = shutil.copytree(GOLDEN / "llama/hf", built.results / "other/hf/native")
     built.configure(m=LLAMA, other={"source": "results/other/hf/native", "to": "hf"})
     output = built.run(succeeds=False)
-    assert "files that ckptflow did not write (notes.txt)" in output and "holds the source" in output
+    assert "have changed since (notes.txt)" in output and "is a result that this run rebuilds" in output
     assert notes.read_text() == "mine"
     assert folder_bytes(theirs) == folder_bytes(GOLDEN / "llama/hf")
+
+
+def test_someone_elses_report_is_kept(tmp_path):
+    project = Project(tmp_path).configure(m=LLAMA)
+    project.results.mkdir()
+    (project.results / "report.html").write_text("mine")
+    assert "report.html: ckptflow did not write it" in project.run(succeeds=False)
+    assert (project.results / "report.html").read_text() == "mine"
+
+
+def test_a_model_made_from_a_result_is_never_left_stale(built):
+    back = {"source": f"results/{RESULT}", "to": "hf", "overrides": {"heads": 4}}
+    assert "run again to convert the new one" in built.configure(m=LLAMA, back=back).run(succeeds=False)
+    assert built.jobs()["save"] == 1
+    assert (built.results / "back/hf/native/model.safetensors").exists()

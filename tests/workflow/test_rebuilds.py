@@ -115,14 +115,17 @@ def test_damaged_results_are_restored(project):
     (folder / "hf/float32/manifest.json").write_text("{")
     shutil.rmtree(folder / "meta/native")
     os.utime(folder / "meta/float32/params.json")
+    claim = folder / "meta/float32/manifest.json"
+    claim.write_text(claim.read_text().replace('"none"', '"full"'))
     assert "rule save" in project.run("--dry-run")
-    assert project.jobs() == {"remap": 5, "save": 5, "verify": 5}
+    assert project.jobs() == {"remap": 5, "save": 5, "verify": 6}
     assert folder_bytes(project.results, without=["report.html"]) == whole
 
 
 def test_a_dry_run_or_lost_metadata_misleads_nobody(project):
     project.run()
     assert "rule save" in project.configure(m=LLAMA | {"overrides": {"heads": 4}}).run("--dry-run")
+    project.run("--dag")
     assert not project.configure(m=LLAMA).jobs()
     shutil.rmtree(project.folder / ".snakemake")
     edit_json(project.folder / "llama/config.json", rms_norm_eps=1e-6)
@@ -135,3 +138,12 @@ def test_a_project_that_has_moved_keeps_its_results(project, tmp_path):
     weights = moved.stats("*.pth")
     assert moved.configure(m=LLAMA | {"dtypes": ["native", "float32"]}).jobs() == ONE_BUILD
     assert weights.items() < moved.stats("*.pth").items()
+
+
+def test_a_forced_rebuild_reads_the_source_where_it_now_is(project):
+    project.run()
+    before = folder_bytes(project.results / "m")
+    (project.folder / "llama").rename(project.folder / "v1")
+    assert not project.configure(m=LLAMA | {"source": "v1"}).jobs()
+    assert project.jobs("--forcerun", "save", "--cores", "2", "convert_all") == {"save": 1, "verify": 1}
+    assert folder_bytes(project.results / "m") == before

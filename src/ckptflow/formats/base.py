@@ -54,6 +54,10 @@ def wants_override(where: object, what: str, key: str) -> InputError:
     )
 
 
+def assumed(key: str, value: float, whose: str) -> str:
+    return f"the source does not record {key}, so it is {whose} {value:g}; `overrides: {{{key}: N}}` states another"
+
+
 def refuse_derived_weights(stored: Mapping[str, Stored]) -> None:
     for name, tensor in stored.items():
         if _ADAPTER.search(name):

@@ -16,6 +16,7 @@ from ckptflow.formats import obstacles as lacks
 from ckptflow.formats.base import (
     Claim,
     Format,
+    assumed,
     canonical_tensors,
     check_hyper,
     only_file,
@@ -90,7 +91,9 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
         tied=False,
     )
     check_hyper(path, hyper)
-    return Model("lit-llama", hyper, stored, canonical_tensors(path, layout(hyper), stored), may_be_tied=True)
+    tensors = canonical_tensors(path, layout(hyper), stored)
+    notes = [] if overrides.context else [assumed("context", CONTEXT, "lit-llama's default of")]
+    return Model("lit-llama", hyper, stored, tensors, may_be_tied=True, notes=notes)
 
 
 def obstacles(hyper: Llama) -> Iterator[str]:

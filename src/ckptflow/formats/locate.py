@@ -9,6 +9,7 @@ from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, some
 from ckptflow.formats import FORMATS, llmc
 from ckptflow.formats.base import TORCH_SUFFIXES, Claim
+from ckptflow.formats.hf.folder import ENTRY_POINTS
 from ckptflow.settings import Overrides
 
 _WEIGHT_SUFFIXES = (*TORCH_SUFFIXES, ".safetensors", ".gguf")
@@ -67,7 +68,9 @@ def locate(listing: Listing, named: str | None) -> Checkpoint:
     if claim.tokenizer_above and TOKENIZER_ABOVE in listing.names and not tokenizer.VOCABULARIES & set(beside):
         tokenizer_files["tokenizer.model"] = str(listing.fetch(TOKENIZER_ABOVE))
     configs = _fetch(listing, list(claim.configs))
-    return Checkpoint(name, _fetch(listing, list(claim.weights)), configs, tokenizer_files)
+    rivals = [file for file in ENTRY_POINTS if file in listing.names] if name != "hf" and not named else []
+    notes = [f"the source is {claim.weights[0]}; name {rivals[0]} to convert that instead"] if rivals else []
+    return Checkpoint(name, _fetch(listing, list(claim.weights)), configs, tokenizer_files, notes)
 
 
 def check_headers(checkpoint: Checkpoint) -> None:
@@ -82,7 +85,7 @@ def check_headers(checkpoint: Checkpoint) -> None:
 def locate_tokenizer(listing: Listing, named: str | None) -> dict[str, str]:
     if named and named not in (*tokenizer.FILES, *tokenizer.VOCABULARIES):
         return {"tokenizer.json" if named.endswith(".json") else "tokenizer.model": str(listing.fetch(named))}
-    names = [name for name in listing.names if tokenizer.is_tokenizer_file(name) and name != "generation_config.json"]
+    names = [name for name in listing.names if tokenizer.is_tokenizer_file(name) and name != tokenizer.GENERATION]
     if not tokenizer.VOCABULARIES & set(names):
         raise InputError(
             f"{listing.label}: holds no tokenizer.json, tokenizer.model or other vocabulary; name a folder that does"

@@ -17,7 +17,15 @@ from ckptflow.families import Llama
 from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, MLP_NORM, OUT, UP, K, Q, V
 from ckptflow.families.llama import llama3_scaling
 from ckptflow.formats import obstacles as lacks
-from ckptflow.formats.base import Claim, Format, canonical_tensors, check_hyper, refuse_derived_weights, wants_override
+from ckptflow.formats.base import (
+    Claim,
+    Format,
+    assumed,
+    canonical_tensors,
+    check_hyper,
+    refuse_derived_weights,
+    wants_override,
+)
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import RopePairs, round_up
 from ckptflow.plan.precision import with_dtypes
@@ -162,7 +170,10 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     )
     check_hyper(path, hyper)
     tensors = canonical_tensors(path.parent, layout(hyper), stored, views)
-    return Model("meta", hyper, stored, tensors, may_be_tied=True, copies=copies)
+    notes = [] if params.max_seq_len or overrides.context else [assumed("context", context, "the published model's")]
+    if hyper.rope_scaling and not overrides.rope_factor:
+        notes.append(assumed("rope_factor", hyper.rope_scaling["factor"], "the published model's"))
+    return Model("meta", hyper, stored, tensors, may_be_tied=True, copies=copies, notes=notes)
 
 
 def obstacles(hyper: Llama) -> Iterator[str]:

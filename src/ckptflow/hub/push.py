@@ -9,21 +9,22 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from ckptflow.documents import to_json
 from ckptflow.errors import RefusalError, ResourceError, some
+from ckptflow.formats.hf.folder import ENTRY_POINTS
 from ckptflow.hub.access import require_token
 from ckptflow.hub.card import is_generated, render_card
-from ckptflow.hub.results import Result
+from ckptflow.hub.results import Outgoing
 from ckptflow.manifest import MANIFEST, Manifest
 from ckptflow.sources import Address
 from ckptflow.sources.hub_errors import hub_errors
 from ckptflow.sources.hub_files import HubFolder
 from ckptflow.sources.licenses import CARD
 from ckptflow.sources.network import with_retries
+from ckptflow.tokenizer import is_tokenizer_file
 
 _HEAD_MOVED = 412
-_SINGLE_FILE, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
-def push(repo: str, results: Sequence[Result], private: bool) -> tuple[str, bool]:
+def push(repo: str, results: Sequence[Outgoing], private: bool) -> tuple[str, bool]:
     """The commit that holds the results, and whether a person's card was kept."""
     require_token([repo])
     with hub_errors(Address("hub", repo)):
@@ -37,7 +38,7 @@ def push(repo: str, results: Sequence[Result], private: bool) -> tuple[str, bool
     return commit, card_kept
 
 
-def _commit(repo: str, results: Sequence[Result], files: list[CommitOperationAdd]) -> tuple[str, bool]:
+def _commit(repo: str, results: Sequence[Outgoing], files: list[CommitOperationAdd]) -> tuple[str, bool]:
     """Reads the repo afresh: the last attempt may have landed, or someone else may have committed."""
     remote = HubFolder(Address("hub", repo))
     earlier = _read_manifests(remote)
@@ -80,9 +81,16 @@ def _stale_files(remote: HubFolder, earlier: dict[str, Manifest], manifests: dic
             )
     wanted = {file for manifest in (earlier | manifests).values() for file in manifest.files}
     stale = {file for old in replaced.values() for file in old.files if file in remote.names} - wanted
-    if _SHARD_INDEX in wanted and _SINGLE_FILE in remote.names - stale:
+    # Beside anything but a GGUF file, a loader would take another's weights, template or stop ids for ours.
+    is_folder = MANIFEST in manifests
+    foreign = remote.names - {file for old in earlier.values() for file in old.files} - set(earlier)
+    if clashes := sorted(
+        name
+        for name in foreign
+        if name in wanted or name in manifests or (is_folder and (name == ENTRY_POINTS[0] or is_tokenizer_file(name)))
+    ):
         raise RefusalError(
-            f"{remote.label} holds a {_SINGLE_FILE} that ckptflow did not upload, and transformers would load it "
-            "in place of the new shards; choose another repo, or delete that file there"
+            f"{remote.label} holds {some(clashes)}, which ckptflow did not upload and this result would overwrite or "
+            "be loaded with; choose another repo, or delete those files there"
         )
     return sorted(stale)

@@ -6,22 +6,22 @@ import msgspec
 
 from ckptflow.documents import read_record
 from ckptflow.errors import InputError, RefusalError, some
+from ckptflow.formats import gguf
 from ckptflow.manifest import MANIFEST, Manifest, read_manifest
 from ckptflow.sources.memo import identify_all
 from ckptflow.verification.record import Record
 
-GGUF_FILE = "model.gguf"
 HASHING_THREADS = 4
 
 
-class Result(msgspec.Struct, frozen=True):
+class Outgoing(msgspec.Struct, frozen=True):
     manifest_name: str
     manifest: Manifest  # lists the files by their names in the repo
     paths: dict[str, Path]  # name in the repo -> local file
     record: Record
 
 
-def read_result(folder: Path, record_path: Path, name: str) -> Result:
+def read_result(folder: Path, record_path: Path, name: str) -> Outgoing:
     """Refuses a result that has not passed verification, or has changed since."""
     manifest, record = read_manifest(folder), read_record(record_path, Record)
     if not record.passed:
@@ -36,9 +36,9 @@ def read_result(folder: Path, record_path: Path, name: str) -> Result:
     def in_repo(file: str) -> str:
         if manifest.target.format != "gguf":
             return file
-        return f"{name}-{manifest.target.dtype}.{'gguf' if file == GGUF_FILE else file}"
+        return f"{name}-{manifest.target.dtype}.{'gguf' if file == gguf.FILE else file}"
 
-    return Result(
+    return Outgoing(
         in_repo(MANIFEST),
         msgspec.structs.replace(manifest, files={in_repo(file): identity for file, identity in manifest.files.items()}),
         {in_repo(file): (folder / file).absolute() for file in manifest.files},

@@ -7,8 +7,8 @@ import msgspec
 
 from ckptflow.checkpoint import Origin
 from ckptflow.formats import FORMATS
+from ckptflow.formats.gguf import FILE as GGUF_FILE
 from ckptflow.hub.markdown import code_block, table, text
-from ckptflow.hub.results import GGUF_FILE
 from ckptflow.manifest import Manifest
 from ckptflow.settings import DEFAULT_SHARD_BYTES
 from ckptflow.sources import parse_address
@@ -28,7 +28,7 @@ def render_section(repo: str, manifest_name: str, manifest: Manifest, record: Re
         "Licence": manifest.source.license or "not stated by the source",
         "Format": target.format,
         "dtype": target.dtype,
-        "Size": f"{sum(file.size for file in manifest.files.values()):,} bytes",
+        "Size": f"{manifest.size:,} bytes",
         "Manifest": manifest_name,
         "Verification": _LEVEL_MEANINGS.get(manifest.verification, manifest.verification),
         **(_figures(record) if record else {}),

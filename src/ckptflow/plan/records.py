@@ -26,6 +26,7 @@ class Model(msgspec.Struct, frozen=True):
     may_be_tied: bool = False  # the head is stored, and the files allow it to be a copy of the embedding
     said_to_be_tied: bool = False  # and the config says that it is
     copies: dict[str, str] = {}  # stored tensors left unused because they should repeat another
+    notes: list[str] = []  # on what the files do not record
 
 
 class Index(msgspec.Struct, frozen=True):

@@ -6,8 +6,7 @@ from typing import Protocol
 from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.sources.address import Address
 from ckptflow.sources.local_files import LocalFolder
-
-GENERATION_CONFIG = "generation_config.json"
+from ckptflow.tokenizer import GENERATION
 
 
 class Folder(Listing, Protocol):
@@ -35,7 +34,7 @@ def open_folder(address: Address, memo: Path | None) -> Folder:
 
 def own_tokenizer(checkpoint: Checkpoint, replaced: bool) -> dict[str, str]:
     """Stop ids and sampling settings belong to the model, so they outlast its tokenizer."""
-    return {name: path for name, path in checkpoint.tokenizer.items() if not replaced or name == GENERATION_CONFIG}
+    return {name: path for name, path in checkpoint.tokenizer.items() if not replaced or name == GENERATION}
 
 
 def own_files(checkpoint: Checkpoint, tokenizer_replaced: bool) -> dict[str, str]:

@@ -43,7 +43,7 @@ def refresh_pins(lock: Path) -> list[str]:
 
 
 def describe_pin(address: Address) -> str:
-    return f"{address} is pinned to commit {address.commit}" if address.commit else f"{address} has no pinned commit"
+    return f"{address} is pinned to commit {address.commit}"
 
 
 def _resolve(address: Address) -> str:

@@ -1,17 +1,20 @@
 """The end of stage 5: put a finished folder in its place, whole or not at all."""
 
 import ctypes
-import fcntl
+import errno
 import os
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ckptflow.checkpoint import Source
+from ckptflow.digests import identify
 from ckptflow.errors import InputError, ResourceError, own_errors, some
+from ckptflow.locks import exclusive
 from ckptflow.manifest import MANIFEST, read_manifest
 
+ASIDE = ".previous"  # marks the old result between the two renames of a swap that is not atomic
 _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
 
 
@@ -20,9 +23,20 @@ def _files(folder: Path) -> set[str]:
     return {str(path.relative_to(folder)) for path in paths if not path.name.startswith((".DS_Store", f".{MANIFEST}."))}
 
 
+def _as_written(folder: Path) -> set[str]:
+    """The files that are still what the manifest says. It was written last, so only a later one needs reading."""
+    try:
+        files, written = read_manifest(folder).files, (folder / MANIFEST).stat().st_ctime_ns
+    except (InputError, FileNotFoundError):
+        return set()
+    paths = {name: folder / name for name in files if (folder / name).is_file()}
+    same = (name for name, path in paths.items() if path.stat().st_ctime_ns < written or identify(path) == files[name])
+    return {MANIFEST, *same}
+
+
 @own_errors()
 def check_replaceable(folder: Path, source: Source, owned: Collection[str] = ()) -> None:
-    """A folder may be replaced only if it holds nothing but what its manifest, or `owned`, lists as ours."""
+    """A folder may be replaced only if it holds nothing but what its manifest describes, or `owned` names."""
     if not os.path.lexists(folder):
         return
     if not folder.is_dir() or folder.is_symlink():
@@ -31,23 +45,11 @@ def check_replaceable(folder: Path, source: Source, owned: Collection[str] = ())
     for path in source.checkpoint.paths:
         if path.resolve().is_relative_to(real) or path.parent.resolve().is_relative_to(real):
             raise InputError(f"{folder}: holds the source ({path.name}), which is never overwritten; choose another")
-    ours = set(owned)
-    with suppress(InputError, FileNotFoundError):
-        ours |= {MANIFEST, *read_manifest(folder).files}
-    if foreign := _files(folder) - ours:
+    if (foreign := _files(folder) - set(owned)) and (foreign := foreign - _as_written(folder)):
         raise InputError(
-            f"{folder}: holds files that ckptflow did not write ({some(sorted(foreign))}); "
+            f"{folder}: holds files that ckptflow did not write, or that have changed since ({some(sorted(foreign))}); "
             "move them away or choose another folder"
         )
-
-
-@contextmanager
-def exclusive(lock: Path, *, wait: bool) -> Iterator[None]:
-    """The system drops the lock when its holder dies, so none is ever left behind. Raises BlockingIOError."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
 
 
 def _flush(folder: Path) -> None:
@@ -66,8 +68,20 @@ def _exchange(first: Path, second: Path) -> bool:
     return hasattr(libc, "renamex_np") and libc.renamex_np(*names, _RENAME_SWAP) == 0
 
 
+def share_a_mount(first: Path, second: Path) -> bool:
+    """Whether a rename could go from one to the other. The system tells that before it looks for the file."""
+    here, there = (
+        next(p for p in (path, *path.parents) if p.is_dir()) / ".ckptflow-absent" for path in (first, second)
+    )
+    try:
+        here.rename(there)
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    return True
+
+
 def _aside(staged: Path) -> Path:
-    return staged.with_name(f"{staged.name}.previous")
+    return staged.with_name(staged.name + ASIDE)
 
 
 @own_errors()
@@ -85,6 +99,8 @@ def discard(staged: Path, folder: Path) -> None:
 def publish(staged: Path, folder: Path, source: Source, owned: Collection[str] = ()) -> None:
     check_replaceable(folder, source, owned)
     folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.exists():
+        shutil.copymode(folder, staged)  # it may be private on purpose
     _flush(staged)
     if not folder.exists():
         staged.rename(folder)

@@ -33,4 +33,5 @@ def plan_weights(index: Index, target: Target) -> Plan:
 def remap(index: Index, target: Target) -> Plan:
     plan, tokenizer = plan_weights(index, target), FORMATS[target.format].export(index)
     weights = [replace(file, metadata=file.metadata | tokenizer.metadata) for file in plan.weights]
-    return replace(plan, weights=weights, files=tokenizer.files | plan.files, notes=plan.notes + tokenizer.notes)
+    notes = [*index.source.checkpoint.notes, *index.model.notes, *plan.notes, *tokenizer.notes]
+    return replace(plan, weights=weights, files=tokenizer.files | plan.files, notes=notes)

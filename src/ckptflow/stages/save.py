@@ -2,21 +2,21 @@
 
 import errno
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Copy
+from ckptflow.checkpoint import Checkpoint, Copy, Origin, Source
 from ckptflow.documents import write_record
 from ckptflow.engine.run import run
-from ckptflow.errors import ResourceError, own_errors
-from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest
+from ckptflow.errors import InputError, ResourceError, own_errors, some
+from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest, tool_versions
 from ckptflow.plan.records import Index, Plan
 from ckptflow.sources.folders import own_files
 from ckptflow.sources.memo import identifying
-from ckptflow.version import __version__
 
 
 def _bytes_needed(plan: Plan) -> int:
@@ -25,14 +25,26 @@ def _bytes_needed(plan: Plan) -> int:
     return plan.weight_bytes + sum(small) + headers
 
 
-def _tools(plan: Plan) -> dict[str, str]:
-    """Only the libraries whose version can change a byte."""
-    tools = {"ckptflow": __version__}
-    if plan.target.format == "gguf":
-        from importlib.metadata import version
+@contextmanager
+def _digesting(source: Source, memo: Path | None) -> Iterator[Callable[[], Origin]]:
+    """Digests the source while it is converted: it leaves the disk once, and the manifest names the bytes read."""
+    origin, checkpoint = source.origin, source.checkpoint
+    files = {} if origin.commit else own_files(checkpoint, source.tokenizer_origin is not None)
 
-        tools["gguf"] = version("gguf")
-    return tools
+    def confirmed() -> Origin:
+        found = identities()
+        if changed := [files[name] for name, identity in origin.files.items() if found[name] != identity]:
+            raise InputError(f"{some(changed)}: changed since the run began; run again")
+        return replace(origin, files=found)
+
+    with identifying(files, memo, 1) as identities:
+        yield confirmed
+
+
+def _with_current_paths(plan: Plan, checkpoint: Checkpoint) -> Plan:
+    """A plan outlives a move of its source, which only the index follows."""
+    paths = checkpoint.configs | checkpoint.tokenizer
+    return replace(plan, files={n: Copy(paths[n]) if isinstance(f, Copy) else f for n, f in plan.files.items()})
 
 
 @own_errors()
@@ -42,8 +54,10 @@ def save(
     folder: Path,
     threads: int = 1,
     progress: Callable[[int, int], object] = lambda done, total: None,
+    memo: Path | None = None,
 ) -> None:
     """`folder` must not exist yet, and is removed on any failure. `progress` gets the bytes written and in all."""
+    plan = _with_current_paths(plan, index.source.checkpoint)
     written, total = 0, plan.weight_bytes
 
     def count(size: int) -> None:
@@ -56,12 +70,9 @@ def save(
         raise ResourceError(f"{folder.parent}: not enough disk space: {needed:,} bytes needed, {free:,} free")
     folder.mkdir()
     try:
-        # A source that `download` has not digested is digested meanwhile, so that it leaves the disk only once.
-        origin, replaced = index.source.origin, index.source.tokenizer_origin is not None
-        undigested = {} if origin.commit or origin.files else own_files(index.source.checkpoint, replaced)
-        with identifying(undigested, None, 1) as identities:
+        with _digesting(index.source, memo) as confirmed_origin:
             files = run(plan, index.model.stored, folder, threads, count)
-            origin = replace(origin, files=origin.files or identities())
+            origin = confirmed_origin()
         manifest = Manifest(
             schema_version=SCHEMA_VERSION,
             source=origin,
@@ -69,7 +80,7 @@ def save(
             target=plan.target,
             overrides=index.overrides,
             model=msgspec.to_builtins(index.model.hyper),
-            tools=_tools(plan),
+            tools=tool_versions(plan.target),
             files=files,
             notes=plan.notes,
         )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.documents import read_mapping, write_record
-from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors
+from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors, some
 from ckptflow.families import GptJ
 from ckptflow.formats.locate import locate
 from ckptflow.manifest import MANIFEST, read_manifest
@@ -15,6 +15,7 @@ from ckptflow.plan.precision import values_by_dtype
 from ckptflow.plan.records import Index, Plan
 from ckptflow.settings import Level, Target
 from ckptflow.sources.local_files import LocalFolder
+from ckptflow.sources.memo import identifying
 from ckptflow.stages.remap import plan_weights
 from ckptflow.verification.record import Record, failed
 
@@ -22,24 +23,30 @@ from ckptflow.verification.record import Record, failed
 def _check(index: Index, plan: Plan, folder: Path, level: Level, threads: int) -> Record:
     if level == "none":
         return Record(True, level, "not verified")
-    from ckptflow.verification.checks import run_checks
+    files = read_manifest(folder).files
+    # Digesting starts first: it brings the files from the disk while torch is being imported.
+    with identifying({name: str(folder / name) for name in files if (folder / name).exists()}, None, 1) as identities:
+        from ckptflow.verification.checks import run_checks
 
-    try:
-        return run_checks(index, plan, locate(LocalFolder(folder), None), level, threads, is_ours=True)
-    except InputError as error:  # an unreadable file, though `load` has read the source and we wrote the rest
-        return Record(False, level, failed([str(error)]), [str(error)])
+        try:
+            record = run_checks(index, plan, locate(LocalFolder(folder), None), level, threads, is_ours=True)
+            if record.passed and (changed := dict(files.items() - identities().items())):
+                raise InputError(f"{some(sorted(changed))}: not on disk as it was written")
+        except InputError as error:  # an unreadable file, though `load` has read the source and we wrote the rest
+            return Record(False, level, failed([str(error)]), [str(error)])
+    return record
 
 
 @own_errors()
 def verify(index: Index, plan: Plan, folder: Path, level: Level, threads: int = 1) -> Record:
-    """Check the folder that `save` made of `plan`. Raises unless it passes, and then records the level in it."""
-    record = _check(index, plan, folder, level, threads)
+    """Check the folder that `save` made of `plan`, and record in it the level that it has passed. Raises if none."""
+    record, manifest = _check(index, plan, folder, level, threads), read_manifest(folder)
+    if manifest.verification != (passed := level if record.passed else "none"):
+        write_record(folder / MANIFEST, replace(manifest, verification=passed))
     if not record.passed:
         raise VerificationError(
             f"{index.source.checkpoint.place} as {plan.target.format}: verification {record.verdict}"
         )
-    if (manifest := read_manifest(folder)).verification != level:
-        write_record(folder / MANIFEST, replace(manifest, verification=level))
     return record
 
 

@@ -8,6 +8,7 @@ import msgspec
 from ckptflow.checkpoint import Copy
 from ckptflow.documents import read_mapping, to_json
 from ckptflow.errors import RefusalError, some
+from ckptflow.privacy import without_private
 from ckptflow.tokenizer import gguf_keys, sentencepiece_model, tiktoken_model, tokenizer_json
 from ckptflow.tokenizer.description import CONFIG, GENERATION, JSON, MODEL, TokenIds, Tokenizer
 from ckptflow.tokenizer.reading import Contents, load
@@ -153,6 +154,8 @@ def _is_loadable(tokenizer: Tokenizer) -> bool:
 
 def _copies(tokenizer: Tokenizer) -> Files:
     def copy(name: str, path: Path) -> bytes | Copy:
+        if name == CONFIG and (public := _document(tokenizer, name)) != read_mapping(path):
+            return to_json(public)
         if name in tokenizer.copied or (name == MODEL and sentencepiece_model.detect(path)):
             return Copy(str(path))
         content = path.read_bytes()
@@ -169,7 +172,7 @@ def _beyond_model(tokenizer: Tokenizer) -> int:
 
 
 def _document(tokenizer: Tokenizer, name: str) -> dict[str, Any]:
-    return read_mapping(Path(tokenizer.files[name])) if name in tokenizer.files else {}
+    return without_private(read_mapping(Path(tokenizer.files[name]))) if name in tokenizer.files else {}
 
 
 def _names(vocabulary: Vocabulary, bos: int | None, eos: int | None, pad: int | None = None) -> dict[str, str]:

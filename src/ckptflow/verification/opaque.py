@@ -3,6 +3,7 @@
 from typing import Any
 
 from ckptflow.errors import some
+from ckptflow.privacy import without_private
 
 _BOOKKEEPING = ("dtype", "torch_dtype", "transformers_version", "transformers_weights", "name_or_path")
 
@@ -10,7 +11,11 @@ _BOOKKEEPING = ("dtype", "torch_dtype", "transformers_version", "transformers_we
 def _settings(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
-    return {key: _settings(value) for key, value in config.items() if str(key).lstrip("_") not in _BOOKKEEPING}
+    return {
+        key: _settings(value)
+        for key, value in without_private(config).items()
+        if str(key).lstrip("_") not in _BOOKKEEPING
+    }
 
 
 def _spelt_out(config: dict[str, Any]) -> Any:

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
+from ckptflow.documents import read_mapping
 from ckptflow.errors import some
+from ckptflow.privacy import without_private
 from ckptflow.tokenizer import TokenIds, Tokenizer, describe
-from ckptflow.tokenizer.description import GENERATION, MODEL
+from ckptflow.tokenizer.description import CONFIG, GENERATION, MODEL
 from ckptflow.tokenizer.encoders import encode
 from ckptflow.tokenizer.gguf_keys import STOP_KEYS
 from ckptflow.tokenizer.reading import load
@@ -58,12 +60,16 @@ def compare_tokenizers(source: Tokenizer, converted: Tokenizer, rows: int) -> tu
     return [f.message for f in findings if f.fails], [f.message for f in findings if not f.fails]
 
 
+def _content(name: str, path: str) -> object:
+    return without_private(read_mapping(Path(path))) if name == CONFIG else plain(Path(path).read_bytes())
+
+
 def compare_copies(source: Tokenizer, converted: Mapping[str, str]) -> Iterator[str]:
     """For a tokenizer that we do not read, the bytes are all there is to compare."""
     for name in [name for name in source.files if source.verbatim or name != GENERATION]:  # it may gain stop ids
         if name not in converted:
             yield f"the tokenizer's {name} is lost"
-        elif plain(Path(source.files[name]).read_bytes()) != plain(Path(converted[name]).read_bytes()):
+        elif _content(name, source.files[name]) != _content(name, converted[name]):
             yield f"the tokenizer's {name} differs from the source's"
 
 

@@ -8,17 +8,18 @@ from pathlib import Path
 import msgspec
 
 from ckptflow.documents import read_record, write_record
-from ckptflow.errors import VerificationError
+from ckptflow.errors import ResourceError, VerificationError
+from ckptflow.locks import exclusive
 from ckptflow.machine import Usage, usage_so_far
 from ckptflow.manifest import MANIFEST, Manifest, read_manifest
 from ckptflow.plan.records import Index, Plan
 from ckptflow.settings import Level
 from ckptflow.sources.memo import remember
-from ckptflow.stages.publish import check_replaceable, discard, exclusive, publish
+from ckptflow.stages.publish import check_replaceable, discard, publish, share_a_mount
 from ckptflow.workflow.places import DIGESTS, ResultPlaces
 
 VERIFY_USAGE = "verify-usage.json"
-_OWNED = "owned.json"  # every name ever published here, for when the manifest itself is lost
+_OWNED = "owned.json"  # the names last published here, which may be restored even if they or the manifest were edited
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -42,7 +43,9 @@ def save_result(index: Index, plan: Plan, places: ResultPlaces, threads: int) ->
     with exclusive(places.file("lock"), wait=True):  # a job can outlive the Snakemake that started it
         discard(places.staged, places.folder)
         check_replaceable(places.folder, index.source, _owned(places))
-        save(index, plan, places.staged, threads)
+        if not share_a_mount(places.staged, places.folder.parent):
+            raise ResourceError(f"{places.folder}: is on another mount than results/; link results/ as a whole instead")
+        save(index, plan, places.staged, threads, memo=DIGESTS)
         write_record(places.saved, Saved(read_manifest(places.staged), usage_so_far()))
 
 
@@ -57,10 +60,8 @@ def verify_result(index: Index, plan: Plan, places: ResultPlaces, level: Level, 
                 raise VerificationError(f"{places.staged}: the new build has gone; run again")
             record = verify(index, plan, places.staged if is_new else places.folder, level, threads)
             if is_new:
-                owned = _owned(places)
-                check_replaceable(places.folder, index.source, owned)
-                write_record(places.file(_OWNED), sorted({*owned, *manifest.files, MANIFEST}))
-                publish(places.staged, places.folder, index.source, owned)
+                publish(places.staged, places.folder, index.source, _owned(places))
+                write_record(places.file(_OWNED), sorted({*manifest.files, MANIFEST}))
                 _remember(places.folder, manifest)
         finally:
             discard(places.staged, places.folder)

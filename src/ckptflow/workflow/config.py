@@ -13,10 +13,10 @@ from ckptflow.errors import CkptflowError, InputError, RefusalError, some, unkno
 from ckptflow.hub import check_repo_name
 from ckptflow.settings import Target
 from ckptflow.sources import Address, parse_address
-from ckptflow.workflow.as_typed import as_typed
 from ckptflow.workflow.home import HOME
 from ckptflow.workflow.matrix import Matrix, Model, Result
 from ckptflow.workflow.schema import check_schema
+from ckptflow.workflow.spelling import as_spelt
 
 DEFAULT_CONFIG = HOME / "config/config.yaml"
 MODEL_NAME = r"\w[\w.+-]{0,127}"
@@ -32,12 +32,14 @@ def _at(place: object) -> Iterator[None]:
 
 def _listed(value: Any) -> list[str]:
     """A single value, or several with commas, where a list is usual."""
-    return [word.strip() for word in value.split(",")] if isinstance(value, str) else list(value or [])
+    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else list(value or [])
 
 
 def _targets(entry: dict[str, Any]) -> set[Target]:
     dtypes = _listed(entry.get("dtypes")) or ["native"]
     to = entry["to"] if isinstance(entry["to"], dict) else dict.fromkeys(_listed(entry["to"]))
+    if entry.get("dtypes") and all(to.values()):
+        raise InputError("`dtypes` would be ignored, since `to` gives every format its own; remove one of them")
     try:
         return {
             options.parse_target(format, dtype, entry.get("max_shard_size"))
@@ -131,6 +133,6 @@ def read_matrix(config: Mapping[str, Any], files: Sequence[Path]) -> Matrix:
     is_default = "models" not in config
     if is_default:
         config, files = read_mapping(DEFAULT_CONFIG) | dict(config), [*files, DEFAULT_CONFIG]
-    typed = as_typed(config, files)
+    typed = as_spelt(config, files)
     with _at(files[0] if files else "config"):
         return _matrix(typed, is_default)

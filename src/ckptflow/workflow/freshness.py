@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from ckptflow.checkpoint import Source
 from ckptflow.documents import read_record, to_json, write_record
 from ckptflow.errors import InputError
+from ckptflow.locks import exclusive
 from ckptflow.manifest import MANIFEST, Manifest
-from ckptflow.settings import LEVELS
+from ckptflow.settings import LEVELS, Level
 from ckptflow.sources.memo import identify_all
-from ckptflow.stages.publish import discard, exclusive
+from ckptflow.stages.publish import ASIDE, discard
 from ckptflow.workflow.builds import Saved
 from ckptflow.workflow.matrix import Model
 from ckptflow.workflow.places import DIGESTS, ModelPlaces, ResultPlaces, staging_root
@@ -42,14 +43,15 @@ class Freshness(NamedTuple):
     is_verified: bool
 
 
-def _holds(folder: Path, manifest: Manifest) -> bool:
+def _level_held(folder: Path, manifest: Manifest) -> Level | None:
+    """The level that the folder claims, if it is otherwise just what `manifest` describes."""
     try:
         written = (folder / MANIFEST).read_bytes()
-        if not any(written == to_json(replace(manifest, verification=level)) for level in LEVELS):
-            return False
-        return identify_all({name: str(folder / name) for name in manifest.files}, DIGESTS, 1) == manifest.files
+        level = next((level for level in LEVELS if written == to_json(replace(manifest, verification=level))), None)
+        files = {name: str(folder / name) for name in manifest.files}
+        return level if level and identify_all(files, DIGESTS, 1) == manifest.files else None
     except (OSError, InputError):
-        return False
+        return None
 
 
 def _read(path: Path, kind: type[T]) -> T | None:
@@ -59,13 +61,13 @@ def _read(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def result_freshness(places: ResultPlaces, build: str, check: str) -> Freshness:
+def result_freshness(places: ResultPlaces, build: str, check: str, level: Level) -> Freshness:
     known, saved = _read(places.file(_RECIPE), _ResultRecipe), _read(places.saved, Saved)
     if not known or not saved or known.build != build:
         return Freshness(False, False)
     is_staged = places.staged.exists()
-    is_saved = _holds(places.staged if is_staged else places.folder, saved.manifest)
-    return Freshness(is_saved, is_saved and not is_staged and known.check == check and places.verified.exists())
+    held = _level_held(places.staged if is_staged else places.folder, saved.manifest)
+    return Freshness(bool(held), held == level and not is_staged and known.check == check and places.verified.exists())
 
 
 def settle_result(places: ResultPlaces, build: str, check: str, freshness: Freshness) -> None:
@@ -99,7 +101,7 @@ def settle_model(model: Model, recipe: str, *, is_needed: bool) -> None:
     if not known or known.recipe != recipe:
         for record in (places.source, places.index, places.size):
             record.unlink(missing_ok=True)
-    elif not is_needed:
+    elif known == current and not is_needed:
         return
     elif (source := _read(places.source, Source)) and (
         known != current or not all(map(Path.exists, source.checkpoint.paths))
@@ -111,7 +113,7 @@ def settle_model(model: Model, recipe: str, *, is_needed: bool) -> None:
 def clear_staging(keep: set[str]) -> None:
     """Removes what killed runs left behind, even of results that the config no longer lists."""
     root = staging_root()
-    for key in {path.relative_to(root).as_posix().removesuffix(".previous") for path in root.glob("*/*/*")} - keep:
+    for key in {path.relative_to(root).as_posix().removesuffix(ASIDE) for path in root.glob("*/*/*")} - keep:
         places = ResultPlaces(key)
         with suppress(BlockingIOError), exclusive(places.file("lock"), wait=False):  # or a job is still writing there
             discard(places.staged, places.folder)

@@ -1,10 +1,14 @@
 """The layout of a working directory. With wildcards for a name or key, these are the rules' patterns."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+
+from ckptflow.stages.publish import share_a_mount
 
 RESULTS, STATE = Path("results"), Path(".ckptflow")
 REPORT, DIGESTS, RUN_LOCK = RESULTS / "report.html", STATE / "digests", STATE / "run.lock"
+BUILDS = STATE / "builds"
 FAILED_MARK = STATE / "failed"  # the report is that of a failed run, so the next run must write it again
 
 
@@ -33,7 +37,7 @@ class ResultPlaces:
     key: str  # model/format/dtype
 
     def file(self, name: str) -> Path:
-        return STATE / "builds" / self.key / name
+        return BUILDS / self.key / name
 
     @property
     def folder(self) -> Path:
@@ -56,9 +60,10 @@ class ResultPlaces:
         return self.file("verification.json")
 
 
+@cache
 def staging_root() -> Path:
     """On the file system of results/, which may be a link or a mount, so that publishing is a rename."""
-    apart = RESULTS.exists() and STATE.exists() and RESULTS.stat().st_dev != STATE.stat().st_dev
+    apart = RESULTS.exists() and not share_a_mount(RESULTS, STATE)
     return RESULTS / ".ckptflow-staging" if apart else STATE / "staging"
 
 

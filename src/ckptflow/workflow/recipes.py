@@ -5,6 +5,7 @@ from functools import cache
 import msgspec
 
 from ckptflow.digests import new_digest
+from ckptflow.manifest import tool_versions
 from ckptflow.settings import Level, Target
 from ckptflow.sources import fingerprint
 from ckptflow.workflow.home import HOME, PACKAGE
@@ -38,7 +39,7 @@ def model_recipe(model: Model) -> str:
 
 
 def build_recipe(model_recipe: str, target: Target) -> str:
-    return _text(model=msgspec.Raw(model_recipe), target=target)
+    return _text(model=msgspec.Raw(model_recipe), target=target, tools=tool_versions(target))
 
 
 def check_recipe(build_recipe: str, level: Level) -> str:

@@ -1,6 +1,7 @@
 """One reading of the Snakefile: what is asked for, what is out of date, and what the rules need to know."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,8 +12,8 @@ from typing import Any
 
 from ckptflow.digests import new_digest
 from ckptflow.errors import CkptflowError, InputError, ResourceError, exit_on_error, own_errors
+from ckptflow.locks import exclusive
 from ckptflow.sources import Address, describe_pin, pin
-from ckptflow.stages.publish import exclusive
 from ckptflow.workflow import arguments, freshness, places, recipes, summary
 from ckptflow.workflow.config import read_matrix
 from ckptflow.workflow.home import LOCK_FILE
@@ -20,6 +21,7 @@ from ckptflow.workflow.matrix import Model, Result
 from ckptflow.workflow.places import ModelPlaces, ResultPlaces
 
 _STALE = " (out of date)"
+_LOOKING_OPTIONS = r"-[SDl]|--((d3)?dag|(rule|file)graph|(detailed-)?summary|lint|report|list[\w-]*)(=.*)?"
 
 
 @cache  # one process may read the Snakefile more than once; the lock lasts as long as the cache
@@ -30,6 +32,24 @@ def _lock_directory(directory: Path) -> ExitStack:
     except BlockingIOError:
         raise ResourceError(f"{directory}: another run is working here; wait for it to end") from None
     return held
+
+
+def _check_report_is_ours() -> None:
+    is_first_run = not places.BUILDS.exists()
+    if is_first_run and places.REPORT.exists() and b"<title>ckptflow report" not in places.REPORT.read_bytes():
+        raise InputError(f"{places.REPORT.absolute()}: ckptflow did not write it, and would replace it; move it away")
+
+
+def _check_is_settled(model: Model, rebuilt: set[Path]) -> None:
+    for address in (model.source, model.tokenizer):
+        path = address and address.kind == "local" and Path(address.location).resolve()
+        if path and not rebuilt.isdisjoint((path, *path.parents)):
+            raise InputError(f"{address}: is a result that this run rebuilds; run again to convert the new one")
+
+
+def _only_looks(workflow: Any) -> bool:
+    """While it reads a Snakefile, Snakemake tells of a dry run, but not of its other ways to run nothing."""
+    return bool(workflow.output_settings.dryrun) or any(re.fullmatch(_LOOKING_OPTIONS, word) for word in sys.argv)
 
 
 def _key(wildcards: Any) -> str:
@@ -47,9 +67,10 @@ class Run:
         with exit_on_error():
             self.matrix = read_matrix(config, [Path(path) for path in workflow.overwrite_configfiles])
             # A cluster job reads the Snakefile too, but only the process that submitted it may change anything.
-            self._is_in_charge = workflow.is_main_process and not workflow.output_settings.dryrun
+            self._is_in_charge = workflow.is_main_process and not _only_looks(workflow)
             if self._is_in_charge:
                 _lock_directory(Path.cwd())
+                _check_report_is_ours()
             for model in self.matrix.models.values():
                 self._prepare(model)
             if workflow.is_main_process:
@@ -77,7 +98,9 @@ class Run:
 
     def _review(self) -> None:
         results = [result for result in self.matrix.results.values() if result.model in self._models]
-        found = {r.key: freshness.result_freshness(ResultPlaces(r.key), *self._recipe(r)) for r in results}
+        found = {
+            r.key: freshness.result_freshness(ResultPlaces(r.key), *self._recipe(r), self.matrix.level) for r in results
+        }
         if not self._is_in_charge:  # a dry run removes no record, so it shows Snakemake changed parameters instead
             for key, (is_saved, is_verified) in found.items():
                 build, check = self._recipes[key]
@@ -86,8 +109,10 @@ class Run:
         for key, state in found.items():
             freshness.settle_result(ResultPlaces(key), *self._recipes[key], state)
         needed = {result.model for result in results if not found[result.key].is_verified}
+        rebuilt = {ResultPlaces(key).folder.resolve() for key, state in found.items() if not state.is_saved}
         for name, model in self._models.items():
             with self._on_its_own(name):
+                _check_is_settled(model, rebuilt)
                 freshness.settle_model(model, self._model_recipes[name], is_needed=name in needed)
         freshness.clear_staging(keep={key for key, state in found.items() if state.is_saved})
         if places.FAILED_MARK.exists():

@@ -36,8 +36,8 @@ def failures(jobs: list[Job]) -> dict[str, str]:
 def _made(job: Job) -> list[str]:
     result = places.ResultPlaces(job.subject)
     if job.rule == "verify" and result.verified.exists():
-        notes = read_record(result.saved, Saved).manifest.notes
-        return [f"{result.folder}: {read_record(result.verified, Record).verdict}", *(f"  note: {n}" for n in notes)]
+        record, notes = read_record(result.verified, Record), read_record(result.saved, Saved).manifest.notes
+        return [f"{result.folder}: {record.verdict}", *(f"  note: {note}" for note in notes + record.notes)]
     if job.rule == "upload" and places.receipt(job.subject).exists():
         receipt = read_record(places.receipt(job.subject), Receipt)
         kept = (

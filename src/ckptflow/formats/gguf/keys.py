@@ -45,7 +45,7 @@ def architecture_of(hyper: Gpt2 | Llama) -> str:
     return "gpt2" if isinstance(hyper, Gpt2) else hyper.architecture.replace("mistral", "llama")
 
 
-def _as_typed(value: Any) -> Any:
+def _shortest_decimal(value: Any) -> Any:
     """1e-05 for the float32 nearest to it, so that a round trip gives the config back."""
     if not isinstance(value, float) or not 0 < value < 1e30:
         return value
@@ -55,7 +55,9 @@ def _as_typed(value: Any) -> Any:
 
 def _read_keys(path: Path, metadata: dict[str, Any], architecture: str) -> _Keys:
     prefix = f"{architecture}."
-    fields = {key.removeprefix(prefix): _as_typed(value) for key, value in metadata.items() if key.startswith(prefix)}
+    fields = {
+        key.removeprefix(prefix): _shortest_decimal(value) for key, value in metadata.items() if key.startswith(prefix)
+    }
     known = (*_Keys.__struct_encode_fields__, *INERT)
     for key, value in fields.items():
         if key not in known and (not value if key == "attention.causal" else value):

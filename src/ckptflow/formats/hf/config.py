@@ -11,6 +11,7 @@ from ckptflow.documents import read_mapping
 from ckptflow.dtypes import REAL
 from ckptflow.errors import InputError
 from ckptflow.families import Hyper
+from ckptflow.privacy import without_private
 from ckptflow.tokenizer import TokenIds
 
 MODEL_CLASSES = {
@@ -102,5 +103,8 @@ def dump_config(config: dict[str, Any], dtypes: Collection[str]) -> bytes:
     real = [dtype for dtype in dtypes if dtype in REAL]
     dtype = real[0] if len(real) == 1 else "float64" if "float64" in real else "float32"
     stale = ("_name_or_path", "name_or_path", "transformers_weights")
-    fields = {key: value for key, value in config.items() if key not in stale} | {"dtype": dtype, "torch_dtype": dtype}
+    fields = {key: value for key, value in without_private(config).items() if key not in stale} | {
+        "dtype": dtype,
+        "torch_dtype": dtype,
+    }
     return json.dumps(fields, indent=2, sort_keys=True).encode() + b"\n"

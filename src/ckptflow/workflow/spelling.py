@@ -11,6 +11,11 @@ from ckptflow.errors import InputError
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+def _below(at: tuple[object, ...], key: str) -> tuple[object, ...]:
+    """A place is counted from `models`, which another workflow may keep under a key of its own."""
+    return at if key == "<<" else (key,) if key == "models" and "models" not in at else (*at, key)
+
+
 def _spellings(
     path: Path, node: yaml.Node | None, at: tuple[object, ...], found: dict[tuple[object, ...], str]
 ) -> None:
@@ -26,10 +31,12 @@ def _spellings(
                 kind = "model name" if at == ("models",) else "key"
                 raise InputError(f"{path}, line {key.start_mark.line + 1}: duplicate {kind} {key.value!r}; rename one")
             seen.add(str(key.value))
-            _spellings(path, value, (*at, str(key.value)), found)
+            merged = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            for inner in merged if key.value == "<<" else [value]:
+                _spellings(path, inner, _below(at, str(key.value)), found)
 
 
-def as_typed(config: Mapping[str, Any], files: Iterable[Path]) -> dict[str, Any]:
+def as_spelt(config: Mapping[str, Any], files: Iterable[Path]) -> dict[str, Any]:
     """`config` with every key and number as text, spelt as in `files`."""
     spellings: dict[tuple[object, ...], str] = {}
     for path in files:
@@ -41,7 +48,7 @@ def as_typed(config: Mapping[str, Any], files: Iterable[Path]) -> dict[str, Any]
 
     def restore(value: Any, at: tuple[object, ...]) -> Any:
         if isinstance(value, Mapping):
-            return {str(key): restore(item, (*at, str(key))) for key, item in value.items()}
+            return {str(key): restore(item, _below(at, str(key))) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [restore(item, (*at, n)) for n, item in enumerate(value)]
         return value if value is None or isinstance(value, bool) else spellings.get((*at, value), str(value))
