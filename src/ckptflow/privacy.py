@@ -6,8 +6,8 @@ _SECRET_KEYS = ("token", "use_auth_token", "hf_token", "hub_token")
 _PATH_ENDINGS = ("name_or_path", "_file", "_dir", "_path")
 
 
-def _is_private(key: str, value: object) -> bool:
-    if not isinstance(value, str):
+def _is_private(key: object, value: object) -> bool:
+    if not isinstance(key, str) or not isinstance(value, str):
         return False
     return key in _SECRET_KEYS or (key.endswith(_PATH_ENDINGS) and (value.startswith(("/", "~")) or ":\\" in value))
 

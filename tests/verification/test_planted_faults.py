@@ -64,7 +64,7 @@ class Run:
 
     def convert(self, index=None, change=lambda tensors: tensors):
         self.plan = with_tensors(remap(index or self.index, self.target), change)
-        save(self.index, self.plan, self.folder)
+        save(index or self.index, self.plan, self.folder)
 
     def misread(self, **fields):
         self.index = replace(self.index, model=replace(self.index.model, **fields))

@@ -140,8 +140,11 @@ def run(config: Path, arguments: tuple[str, ...]) -> None:
       ckptflow run ckptflow.yaml --dry-run
       ckptflow run ckptflow.yaml upload_all --profile slurm
     """
+    from ckptflow.documents import read_mapping
     from ckptflow.workflow.home import snakemake_command
 
+    if config.suffix in (".yaml", ".yml"):
+        read_mapping(config)  # Snakemake's own message for a syntax error names neither file nor line
     os.execv(sys.executable, snakemake_command(config, arguments))
 
 
