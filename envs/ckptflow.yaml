@@ -1,7 +1,6 @@
 # For `--sdm conda`: what the stage scripts import, at the versions of constraints.txt.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
