@@ -35,8 +35,10 @@ def _without_noise(reference: Pass, other: Pass, scale: float) -> Tensor:
     return torch.where(is_noise[:, None], reference.hidden * scale, other.hidden)
 
 
-def _largest(difference: Tensor) -> float:
-    return float(difference.abs_().max())
+def _largest(logits: Tensor, less: Tensor | None = None) -> float:
+    """A position at a time: with a large vocabulary, a whole copy would outweigh a small model's layer."""
+    rows = logits if less is None else (ours - theirs for ours, theirs in zip(logits, less, strict=True))
+    return float(torch.stack([row.abs().max() for row in rows]).max())
 
 
 def _drift(source: Tensor, stored: Tensor, layer_errors: list[float]) -> Drift:
@@ -45,7 +47,7 @@ def _drift(source: Tensor, stored: Tensor, layer_errors: list[float]) -> Drift:
         p, q = ours.double().log_softmax(-1), theirs.double().log_softmax(-1)
         divergences.append(float((p.exp() * (p - q)).sum()))
     top1 = float((source.argmax(-1) == stored.argmax(-1)).double().mean())
-    return Drift(max(sum(divergences) / len(divergences), 0.0), top1, _largest(source - stored), layer_errors)
+    return Drift(max(sum(divergences) / len(divergences), 0.0), top1, _largest(source, stored), layer_errors)
 
 
 def compare_functions(
@@ -82,14 +84,14 @@ def compare_functions(
     expected_logits = expected.logits(ours.vocab) if folded_eps else source_logits
     stored_logits = stored.logits(ours.vocab) if storage.rounded else planned_logits
     function = Function(
-        max_error=_largest(expected_logits - planned_logits),
-        tolerance=relative_tolerance(ours.layers) * float(expected_logits.abs().max()),
+        max_error=_largest(expected_logits, planned_logits),
+        tolerance=relative_tolerance(ours.layers) * _largest(expected_logits),
         layer_errors=errors,
         eps=folded_eps,
-        eps_error=_largest(expected_logits - source_logits) if folded_eps else None,
+        eps_error=_largest(expected_logits, source_logits) if folded_eps else None,
     )
     drift = _drift(source_logits, stored_logits, drifts)
-    if not source_logits.isfinite().all():
+    if not math.isfinite(_largest(source_logits)):
         failures.append("the source's own logits are not finite in float32, so nothing can be compared with them")
     elif not function.max_error <= function.tolerance:
         failures.append(
