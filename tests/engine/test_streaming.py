@@ -28,7 +28,7 @@ def test_small_chunks_on_many_threads_give_the_same_bytes(tmp_path, monkeypatch,
     plain = ckptflow.convert(source, format, tmp_path / "plain", dtype=dtype, threads=1)
     monkeypatch.setattr(machine, "usable_threads", lambda granted: granted)
     monkeypatch.setattr(assembly, "CHUNK_VALUES", 400)
-    monkeypatch.setattr(assembly, "TRANSPOSED_CHUNK_VALUES", 900)
+    monkeypatch.setattr(assembly, "TRANSPOSED_CHUNK_VALUES", 7000)
     monkeypatch.setattr(reading, "WINDOW_BYTES", 3000)
     monkeypatch.setattr(run, "COMPILE_ABOVE_VALUES", 0)
     split = ckptflow.convert(source, format, tmp_path / "split", dtype=dtype, threads=8, verify="none")

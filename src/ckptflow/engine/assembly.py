@@ -14,7 +14,7 @@ from ckptflow.plan.view import Piece, View, as_matrix
 from ckptflow.plan.walk import Walk
 
 CHUNK_VALUES = 1 << 19
-TRANSPOSED_CHUNK_VALUES = 4 << 20  # each such chunk passes over the whole stored tensor
+TRANSPOSED_CHUNK_VALUES = 16 << 20  # for all threads together; each such chunk passes over the whole stored tensor
 
 
 @lru_cache(maxsize=64)
@@ -32,9 +32,10 @@ class Assembler:
     def __init__(self, stored: Mapping[str, Stored], reader: Reader) -> None:
         self._stored, self._reader, self._codec = stored, reader, reader.codec
 
-    def chunks(self, view: View) -> list[range]:
+    def chunks(self, view: View, threads: int = 1) -> list[range]:
         rows, columns = as_matrix(view.shape)
-        values = TRANSPOSED_CHUNK_VALUES if any(map(self._crosses_rows, view.pieces)) else CHUNK_VALUES
+        is_transposed = any(map(self._crosses_rows, view.pieces))
+        values = TRANSPOSED_CHUNK_VALUES // max(2, threads) if is_transposed else CHUNK_VALUES
         # A power of two, so that chunks end where heads do and no row is read twice.
         step = 1 << max(1, values // max(1, columns)).bit_length() - 1
         return [range(top, min(top + step, rows)) for top in range(0, rows if columns else 0, step)]

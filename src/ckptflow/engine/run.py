@@ -57,7 +57,7 @@ def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, t
     pool, queued = ThreadPoolExecutor(threads), deque[Future[None]]()
     try:
         for tensor in file.tensors:
-            chunks = assembler.chunks(tensor.view) or [range(0)]
+            chunks = assembler.chunks(tensor.view, threads) or [range(0)]
             for rows in chunks:
                 queued.append(
                     pool.submit(write_chunk, tensor, rows, rows is chunks[-1], queued[-1] if queued else None)
