@@ -1,8 +1,10 @@
 from ckptflow.workflow import places, resources as needs
 from ckptflow.workflow.config import MODEL_NAME
+from ckptflow.workflow.handlers import Handlers
 from ckptflow.workflow.run import Run
 
 RUN = Run(workflow, config)
+HANDLERS = Handlers(workflow, RUN.matrix)
 MODEL = places.ModelPlaces("{model}")
 RESULT = places.ResultPlaces("{model}/{format}/{dtype}")
 ENVIRONMENT = "../envs/ckptflow.yaml"
@@ -15,12 +17,12 @@ wildcard_constraints:
 
 
 onstart:
-    RUN.start()
+    HANDLERS.start()
 
 
 onsuccess:
-    RUN.end(succeeded=True)
+    HANDLERS.end(succeeded=True)
 
 
 onerror:
-    RUN.end(succeeded=False)
+    HANDLERS.end(succeeded=False)
