@@ -1,6 +1,5 @@
 """What identifies a source: in a manifest, and when the workflow decides what to rebuild."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from ckptflow.checkpoint import Origin
 from ckptflow.digests import new_digest
 from ckptflow.documents import to_json
 from ckptflow.errors import InputError, own_errors
+from ckptflow.machine import usable_threads
 from ckptflow.sources.address import Address
 from ckptflow.sources.folders import Folder, open_folder, own_files
 from ckptflow.sources.memo import identify_all, recall
@@ -52,4 +52,4 @@ def _content(address: Address, pick: Callable[[Folder], dict[str, str]], memo: P
             raise InputError(f"{address}: not pinned to a commit, so its content is unknown")
         return address.at(address.commit)
     folder = open_folder(address, memo)
-    return origin(address, folder, pick(folder), memo, min(8, os.cpu_count() or 1))
+    return origin(address, folder, pick(folder), memo, usable_threads(8))
