@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ckptflow.documents import write_record
+from ckptflow.records.documents import write_record
 from ckptflow.sources import parse_address
 from ckptflow.stages.download import download
 from ckptflow.workflow.scripting import stage_script

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ckptflow.checkpoint import Source
-from ckptflow.documents import read_record, write_record
-from ckptflow.options import parse_assignments, parse_overrides
+from ckptflow.records.checkpoint import Source
+from ckptflow.records.documents import read_record, write_record
 from ckptflow.stages.load import load
+from ckptflow.stages.options import parse_assignments, parse_overrides
 from ckptflow.workflow.resources import size_of
 from ckptflow.workflow.scripting import stage_script
 

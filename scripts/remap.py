@@ -3,9 +3,9 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ckptflow.documents import read_record, write_record
-from ckptflow.options import parse_target
-from ckptflow.plan.records import Index
+from ckptflow.plan.index import Index
+from ckptflow.records.documents import read_record, write_record
+from ckptflow.stages.options import parse_target
 from ckptflow.stages.remap import remap
 from ckptflow.workflow.scripting import stage_script
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ckptflow.documents import write_record
+from ckptflow.records.documents import write_record
 from ckptflow.stages.upload import Item, upload
 from ckptflow.workflow.places import ResultPlaces
 from ckptflow.workflow.scripting import stage_script

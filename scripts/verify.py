@@ -3,11 +3,12 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ckptflow.documents import read_record
-from ckptflow.machine import usable_threads
-from ckptflow.plan.records import Index, Plan
-from ckptflow.settings import LEVELS
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.records.documents import read_record
+from ckptflow.records.settings import LEVELS
 from ckptflow.stages.verify import verify
+from ckptflow.system.machine import usable_threads
 from ckptflow.workflow.builds import verify_result
 from ckptflow.workflow.places import ResultPlaces
 from ckptflow.workflow.scripting import stage_script

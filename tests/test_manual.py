@@ -11,8 +11,8 @@ import yaml
 from support.models import ROOT
 from support.project import Project
 
-from ckptflow.manifest import Manifest
-from ckptflow.settings import Overrides
+from ckptflow.records.manifest import Manifest
+from ckptflow.records.settings import Overrides
 from ckptflow.workflow.config import read_matrix
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ckptflow.errors import InputError, own_errors
 
 if TYPE_CHECKING:
-    from ckptflow.checkpoint import Source
-    from ckptflow.manifest import Manifest
+    from ckptflow.records.checkpoint import Source
+    from ckptflow.records.manifest import Manifest
     from ckptflow.stages.inspect import Inspection
     from ckptflow.verification.record import Record
 
@@ -50,15 +50,14 @@ def convert(
     progress: Progress = lambda done, total: None,
 ) -> Conversion:
     """Convert `source` into the folder `output`, which appears only once it is whole and verified."""
-    from ckptflow import options
     from ckptflow.formats import FORMATS
-    from ckptflow.machine import usable_threads
-    from ckptflow.manifest import read_manifest
-    from ckptflow.stages import publish
+    from ckptflow.records.manifest import read_manifest
+    from ckptflow.stages import options, publish
     from ckptflow.stages.load import load
     from ckptflow.stages.remap import remap
     from ckptflow.stages.save import save
     from ckptflow.stages.verify import verify as verify_staged
+    from ckptflow.system.machine import usable_threads
 
     target, level = options.parse_target(to, dtype, max_shard_size), options.parse_level(verify)
     settings, threads = options.parse_overrides(overrides or {}), usable_threads(threads)
@@ -82,8 +81,8 @@ def inspect(
     source: Place, *, tokenizer: Place | None = None, overrides: Mapping[str, object] | None = None
 ) -> "Inspection":
     """What `source` is and which formats can hold it, from its headers alone."""
-    from ckptflow.options import parse_overrides
     from ckptflow.stages.inspect import inspect_source
+    from ckptflow.stages.options import parse_overrides
 
     settings = parse_overrides(overrides or {})
     return inspect_source(_download(source, tokenizer), settings)
@@ -98,12 +97,12 @@ def verify(
     threads: int | None = None,
 ) -> "Record":
     """Check any converted folder or file against its source. A difference is returned, with `passed` false."""
-    from ckptflow.machine import usable_threads
-    from ckptflow.options import parse_overrides
     from ckptflow.sources import parse_address
     from ckptflow.stages.download import files_of
     from ckptflow.stages.load import load
+    from ckptflow.stages.options import parse_overrides
     from ckptflow.stages.verify import verify_foreign
+    from ckptflow.system.machine import usable_threads
 
     settings = parse_overrides(overrides or {})
     index = load(_download(source, tokenizer), settings)

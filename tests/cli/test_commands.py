@@ -15,8 +15,8 @@ from support.project import flip_bit
 import ckptflow
 from ckptflow.cli import main
 from ckptflow.formats import FORMATS
-from ckptflow.options import DTYPES
 from ckptflow.stages import publish
+from ckptflow.stages.options import DTYPES
 
 LLAMA = GOLDEN / "llama/hf"
 

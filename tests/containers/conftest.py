@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from ckptflow.containers.registry import read_state_dict
+from ckptflow.containers.stored import as_matrix
 from ckptflow.engine.assembly import Assembler
-from ckptflow.engine.reading import Reader
-from ckptflow.plan.view import as_matrix, whole
+from ckptflow.plan.view import whole
+from ckptflow.values.reading import Reader
 
 
 @pytest.fixture(scope="session")

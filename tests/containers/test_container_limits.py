@@ -14,9 +14,9 @@ from ckptflow.containers import gguf, inert_pickle, safetensors, torch_pickle, t
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import LLMC_MAGIC
 from ckptflow.containers.stored import MAX_TENSORS
-from ckptflow.documents import MAX_DOCUMENT_BYTES, MAX_JSON_VALUES, MAX_YAML_BYTES
 from ckptflow.errors import InputError
 from ckptflow.formats.hf.folder import MAX_INDEX_BYTES, MAX_SHARDS
+from ckptflow.records.documents import MAX_DOCUMENT_BYTES, MAX_JSON_VALUES, MAX_YAML_BYTES
 
 INDEX, SAFETENSORS, TORCH = "model.safetensors.index.json", "model.safetensors", "pytorch_model.bin"
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from ckptflow.engine.kernels import COMPILED_CODEC
-from ckptflow.engine.values import LIBRARY_CODEC, all_finite
+from ckptflow.encodings.bits import LIBRARY_CODEC, all_finite
+from ckptflow.encodings.kernels import COMPILED_CODEC
 
 codecs = pytest.mark.parametrize("codec", [LIBRARY_CODEC, COMPILED_CODEC], ids=["library", "compiled"])
 halves = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

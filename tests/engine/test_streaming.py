@@ -9,8 +9,9 @@ from support.memory import peak_mib
 from support.models import folder_bytes, save_tiny
 
 import ckptflow
-from ckptflow import machine
-from ckptflow.engine import assembly, reading, run
+from ckptflow.engine import assembly, run
+from ckptflow.system import machine
+from ckptflow.values import reading
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from support.fake_hub import DROP, Repo
 
-from ckptflow.checkpoint import Origin
-from ckptflow.digests import identify
-from ckptflow.documents import write_record
 from ckptflow.errors import InputError, RefusalError, ResourceError
-from ckptflow.manifest import Manifest
-from ckptflow.settings import Overrides, Target
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.digests import identify
+from ckptflow.records.documents import write_record
+from ckptflow.records.manifest import Manifest
+from ckptflow.records.settings import Overrides, Target
 from ckptflow.stages.upload import Item, upload
 from ckptflow.verification.record import Drift, Function, Record, Storage
 

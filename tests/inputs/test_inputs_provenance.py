@@ -8,7 +8,7 @@ from support.models import GOLDEN, edit_json, folder_bytes, save_tiny
 from support.project import flip_bit
 
 import ckptflow
-from ckptflow.settings import Overrides, Target
+from ckptflow.records.settings import Overrides, Target
 from ckptflow.sources import parse_address
 from ckptflow.stages.download import download
 from ckptflow.stages.load import load

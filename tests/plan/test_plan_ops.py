@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from ckptflow.containers.stored import Stored, row_major
 from ckptflow.engine.assembly import Assembler
-from ckptflow.engine.reading import Reader
 from ckptflow.plan import ops
 from ckptflow.plan.view import whole
 from ckptflow.plan.walk import Walk, compose
+from ckptflow.values.reading import Reader
 
 VALUES = np.arange(1, 20_000, dtype=np.float32)  # all distinct, and none is padding's zero
 

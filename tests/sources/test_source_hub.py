@@ -5,9 +5,9 @@ import pytest
 from huggingface_hub import constants
 from support.fake_hub import DROP, Repo
 
-from ckptflow.checkpoint import TOKENIZER_ABOVE, Origin
 from ckptflow.errors import InputError, ResourceError
 from ckptflow.formats.locate import default_tokenizer, locate
+from ckptflow.records.checkpoint import TOKENIZER_ABOVE, Origin
 from ckptflow.sources import parse_address, pin
 from ckptflow.sources.hub_files import HubFolder
 from ckptflow.sources.local_files import LocalFolder

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from ckptflow.checkpoint import Origin
-from ckptflow.digests import identify
 from ckptflow.errors import InputError
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.digests import identify
 from ckptflow.sources import fingerprint, memo, parse_address
 from ckptflow.sources.licenses import read_license
 from ckptflow.stages.download import download

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ckptflow.documents import to_json
 from ckptflow.errors import InputError, ResourceError
+from ckptflow.records.documents import to_json
 from ckptflow.sources import fingerprint, parse_address
 from ckptflow.stages.download import download
 

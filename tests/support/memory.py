@@ -5,7 +5,7 @@ import sys
 
 _CONVERT = """
 import sys, ckptflow
-from ckptflow.machine import usage_so_far
+from ckptflow.system.machine import usage_so_far
 source, to, output, dtype, level = sys.argv[1:]
 ckptflow.convert(source, to, output, dtype=dtype, verify=level)
 assert level != "none" or not {"torch", "transformers"} & set(sys.modules)

@@ -9,10 +9,10 @@ import yaml
 from safetensors.torch import load_file
 
 import ckptflow
-from ckptflow.options import parse_overrides
 from ckptflow.sources import parse_address
 from ckptflow.stages.download import download
 from ckptflow.stages.load import load
+from ckptflow.stages.options import parse_overrides
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from support.tokenizers import STYLES, write_byte_bpe, write_sentencepiece, write_tiktoken
 from tokenizers import models
 
-from ckptflow.checkpoint import Copy
+from ckptflow.records.checkpoint import Copy
 from ckptflow.tokenizer import FILES, TokenIds, describe
 
 REAL = {"real-gpt2": "openai-community/gpt2", "real-smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}

@@ -4,8 +4,8 @@ from codecs import BOM_UTF8
 import pytest
 from support.tokenizers import BOS, CHAT_TEMPLATE, EOS, write_sentencepiece
 
-from ckptflow.checkpoint import Copy
 from ckptflow.errors import RefusalError
+from ckptflow.records.checkpoint import Copy
 from ckptflow.tokenizer import TokenIds, export_gguf, export_hf, export_lit_llama, export_litgpt, export_meta
 
 

@@ -14,11 +14,11 @@ from support.routes import convert, index_of, rope, unrecorded
 from support.tokenizers import write_byte_bpe
 
 from ckptflow import VerificationError
-from ckptflow.dtypes import DTYPES
+from ckptflow.containers.dtypes import DTYPES
 from ckptflow.plan.ops import RopePairs
 from ckptflow.plan.view import View, scale, stack, take_rows, transpose
 from ckptflow.plan.walk import span
-from ckptflow.settings import Target
+from ckptflow.records.settings import Target
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
 from ckptflow.stages.verify import verify

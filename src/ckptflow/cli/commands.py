@@ -10,7 +10,7 @@ import click
 from ckptflow import api
 from ckptflow.cli import display
 from ckptflow.errors import InputError, VerificationError, exit_on_error
-from ckptflow.process import act_as_command
+from ckptflow.system.process import act_as_command
 from ckptflow.version import __version__
 
 _tokenizer = click.option("--tokenizer", metavar="SOURCE", help="Use this tokenizer instead of the source's own.")
@@ -33,7 +33,7 @@ class _Commands(click.Group):
 
 
 def _parsed(assignments: tuple[str, ...]) -> dict[str, str]:
-    from ckptflow.options import parse_assignments
+    from ckptflow.stages.options import parse_assignments
 
     return parse_assignments(assignments)
 
@@ -140,7 +140,7 @@ def run(config: Path, arguments: tuple[str, ...]) -> None:
       ckptflow run ckptflow.yaml --dry-run
       ckptflow run ckptflow.yaml upload_all --profile slurm
     """
-    from ckptflow.documents import read_mapping
+    from ckptflow.records.documents import read_mapping
     from ckptflow.workflow.home import snakemake_command
 
     if config.suffix in (".yaml", ".yml"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ckptflow.api import Conversion, Progress
-from ckptflow.units import readable_size
+from ckptflow.records.units import readable_size
 
 if TYPE_CHECKING:
     from ckptflow.stages.inspect import Inspection
@@ -44,7 +44,7 @@ def progress(*, verifies: bool) -> Iterator[Progress]:
 
 
 def as_json(record: object) -> None:
-    from ckptflow.documents import to_json
+    from ckptflow.records.documents import to_json
 
     click.echo(to_json(record), nl=False)
 

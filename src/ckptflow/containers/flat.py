@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ckptflow.containers.dtypes import byte_size
 from ckptflow.containers.stored import Stored, check_spans, row_major, truncated
 from ckptflow.containers.writer import Entry, Writer
-from ckptflow.dtypes import byte_size
 
 _HEADER = struct.Struct("<256i")
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ckptflow.containers.dtypes import DTYPES, byte_size
 from ckptflow.containers.stored import (
     Stored,
     check_limit,
@@ -21,7 +22,6 @@ from ckptflow.containers.stored import (
     truncated,
 )
 from ckptflow.containers.writer import Entry, Writer
-from ckptflow.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
 MAX_HEADER_BYTES = 32 << 20

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ckptflow.containers.dtypes import DTYPES, byte_size
 from ckptflow.containers.stored import (
     Size,
     Sizes,
@@ -19,7 +20,6 @@ from ckptflow.containers.stored import (
     truncated,
 )
 from ckptflow.containers.writer import Entry, Writer
-from ckptflow.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
 MAX_HEADER_BYTES = 24 << 20

@@ -40,6 +40,11 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple([prod(shape[axis:]) for axis in range(1, len(shape) + 1)])
 
 
+def as_matrix(shape: Sequence[int]) -> tuple[int, int]:
+    """A vector is a column, so that a bias follows the rows of its weight."""
+    return (prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (prod(shape), 1)
+
+
 def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many values lie from a tensor's first to its last."""
     return 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True)) if all(shape) else 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ckptflow.containers.dtypes import DTYPES
 from ckptflow.containers.inert_pickle import InertUnpickler, Name, as_dict
 from ckptflow.containers.state_dict import find_weights
 from ckptflow.containers.stored import (
@@ -24,7 +25,6 @@ from ckptflow.containers.stored import (
     row_major,
 )
 from ckptflow.containers.writer import Entry
-from ckptflow.dtypes import DTYPES
 from ckptflow.errors import InputError
 
 MAX_PICKLE_TENSORS = 20_000

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ckptflow.dtypes import byte_size
+from ckptflow.containers.dtypes import byte_size
 
 Bytes = bytes | memoryview
 

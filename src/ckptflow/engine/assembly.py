@@ -1,17 +1,15 @@
-"""Makes a range of rows of a planned tensor, in a given dtype."""
+"""Makes a range of rows of a view, before any rounding."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
 
-from ckptflow.containers.stored import Stored
-from ckptflow.engine.reading import Indices, Reader, matrix_strides, read_as
-from ckptflow.engine.values import LIBRARY_CODEC, Array, all_finite, bits_type
-from ckptflow.errors import CkptflowError, InputError, RefusalError
-from ckptflow.plan.records import Planned
-from ckptflow.plan.view import Piece, View, as_matrix
+from ckptflow.containers.stored import Stored, as_matrix
+from ckptflow.encodings.bits import LIBRARY_CODEC, Array, bits_type
+from ckptflow.plan.view import Piece, View
 from ckptflow.plan.walk import Walk
+from ckptflow.values.reading import Indices, Reader, matrix_strides, read_as
 
 CHUNK_VALUES = 1 << 19
 TRANSPOSED_CHUNK_VALUES = 16 << 20  # for all threads together; each such chunk passes over the whole stored tensor
@@ -30,7 +28,7 @@ def _overlaps(view: View, rows: range) -> Iterator[tuple[Piece, range]]:
 
 class Assembler:
     def __init__(self, stored: Mapping[str, Stored], reader: Reader) -> None:
-        self._stored, self._reader, self._codec = stored, reader, reader.codec
+        self._stored, self.reader, self._codec = stored, reader, reader.codec
 
     def chunks(self, view: View, threads: int = 1) -> list[range]:
         rows, columns = as_matrix(view.shape)
@@ -47,9 +45,9 @@ class Assembler:
     def _copy(self, piece: Piece, rows: range, out: Array) -> None:
         wanted = _indices(piece.rows)[rows.start - piece.top : rows.stop - piece.top], _indices(piece.columns)
         if piece.transposed:
-            self._reader.copy(self._stored[piece.tensor], wanted[1], wanted[0], out.T)
+            self.reader.copy(self._stored[piece.tensor], wanted[1], wanted[0], out.T)
         else:
-            self._reader.copy(self._stored[piece.tensor], *wanted, out)
+            self.reader.copy(self._stored[piece.tensor], *wanted, out)
 
     def _piece(self, piece: Piece, rows: range) -> tuple[Array, str]:
         dtype = read_as(self._stored[piece.tensor].dtype)
@@ -75,31 +73,10 @@ class Assembler:
                 np.multiply(values, np.float32(piece.scale), out=place.view(np.float32))
         return out, dtype
 
-    def finished(self, tensor: Planned, rows: range) -> Array:
-        """The bytes to store. Refuses what is not finite, before or after the cast."""
-        with np.errstate(all="ignore"):
-            bits, dtype = self.unrounded(tensor.view, rows)
-            is_finite = all_finite(bits, dtype)
-            if is_finite and dtype != tensor.dtype:
-                bits = self._codec.narrow(self._codec.widen(bits, dtype), tensor.dtype)
-                is_finite = all_finite(bits, tensor.dtype)
-            if not is_finite:
-                raise self._explain(tensor, rows)
-        return bits.reshape(-1).view(np.uint8)
-
-    def _explain(self, tensor: Planned, rows: range) -> CkptflowError:
-        self._reader.confirm_intact()  # damage is the likelier cause
-        largest = (0.0, "")
-        for piece, shared in _overlaps(tensor.view, rows):
-            bits, dtype = self._piece(piece, shared)
-            where = f"{self._stored[piece.tensor].path}: {piece.tensor}"
-            if not all_finite(bits, dtype):
-                return InputError(f"{where} holds NaN or infinity; the training run diverged or the file is damaged")
-            values = bits.view(np.float64) if dtype == "float64" else self._codec.widen(bits, dtype)
-            largest = max(largest, (float(np.abs(values).max()) * piece.scale, where))
-        size, where = largest
-        wider = "bfloat16 or float32" if size < 3.3e38 else "float32" if size < 3.4e38 else "native"
-        return RefusalError(f"{where} reaches {size:.4g}, which overflows {tensor.dtype}; ask for {wider}")
+    def ingredients(self, view: View, rows: range) -> Iterator[tuple[str, Array, str, float]]:
+        """For messages: where each piece of these rows is stored, its bits, their dtype and its scale."""
+        for piece, shared in _overlaps(view, rows):
+            yield f"{self._stored[piece.tensor].path}: {piece.tensor}", *self._piece(piece, shared), piece.scale
 
 
 def are_equal(stored: Mapping[str, Stored], first: View, second: View) -> bool:

@@ -16,8 +16,8 @@ from typing import Self
 import numpy as np
 
 from ckptflow.containers.writer import Bytes
-from ckptflow.digests import FileIdentity, new_digest
-from ckptflow.engine.values import Array
+from ckptflow.encodings.bits import Array
+from ckptflow.records.digests import FileIdentity, new_digest
 
 BUFFER_BYTES = 8 << 20
 _BUFFERS = 4

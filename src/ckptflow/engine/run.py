@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ckptflow.checkpoint import Copy
+from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.registry import WRITERS
 from ckptflow.containers.stored import Stored
-from ckptflow.digests import FileIdentity
-from ckptflow.dtypes import QUANTISED
+from ckptflow.encodings.bits import LIBRARY_CODEC, Codec
 from ckptflow.engine.assembly import Assembler
 from ckptflow.engine.output import OutputFile
-from ckptflow.engine.reading import Reader
-from ckptflow.engine.values import LIBRARY_CODEC, Codec
-from ckptflow.plan.records import Plan, Planned, WeightFile
+from ckptflow.engine.rounding import rounded
+from ckptflow.plan.output import Plan, Planned, WeightFile
+from ckptflow.records.checkpoint import Copy
+from ckptflow.records.digests import FileIdentity
+from ckptflow.values.reading import Reader
 
 MAX_THREADS = 8  # one file is written in order, so more would only cost memory
 COMPILE_ABOVE_VALUES = 200_000_000  # numpy casts this many in the time that numba takes to load
@@ -34,7 +35,7 @@ def _codec(plan: Plan, stored: Mapping[str, Stored]) -> Codec:
     )
     if work <= COMPILE_ABOVE_VALUES:
         return LIBRARY_CODEC
-    from ckptflow.engine.kernels import COMPILED_CODEC
+    from ckptflow.encodings.kernels import COMPILED_CODEC
 
     return COMPILED_CODEC
 
@@ -44,7 +45,7 @@ def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, t
     writer.start([tensor.entry for tensor in file.tensors], file.metadata)
 
     def write_chunk(tensor: Planned, rows: range, is_last: bool, previous: Future[None] | None) -> None:
-        data = assembler.finished(tensor, rows).data if rows else b""
+        data = rounded(assembler, tensor, rows).data if rows else b""
         if previous:
             previous.result()
         if rows.start == 0:

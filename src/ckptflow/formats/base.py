@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckptflow.checkpoint import Checkpoint, Listing
+from ckptflow.containers.dtypes import FLOATS, REAL
 from ckptflow.containers.stored import Stored
-from ckptflow.dtypes import FLOATS, REAL
 from ckptflow.errors import InputError
 from ckptflow.families import Hyper
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout
-from ckptflow.plan.records import Index, Model, Plan
+from ckptflow.plan.output import Plan
 from ckptflow.plan.view import View, whole
-from ckptflow.settings import Overrides, Target
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.settings import Overrides, Target
 from ckptflow.tokenizer import Export
 
 TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.containers import flat
 from ckptflow.containers.sniff import LLMC_MAGIC, container_of
 from ckptflow.containers.stored import MAX_TENSORS, check_limit
@@ -13,12 +12,14 @@ from ckptflow.families import Gpt2
 from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, MLP_NORM, OUT, POSITIONS, UP, K, Q, V
 from ckptflow.formats import obstacles as lacks
 from ckptflow.formats.base import Claim, Format, canonical_tensors, check_hyper, only_file
+from ckptflow.formats.hf.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import PadRows, Stack, round_up
+from ckptflow.plan.output import Plan, Planned, WeightFile
 from ckptflow.plan.precision import common_dtype
-from ckptflow.plan.records import Index, Model, Plan, Planned, WeightFile
-from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import Export, export_hf
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.settings import Overrides, Target
 
 FILE = "model.bin"
 EPS = 1e-5
@@ -107,10 +108,6 @@ def write(index: Index, target: Target) -> Plan:
     tensors = [Planned(name, dtype, view) for name, view in views.items()]
     weights = WeightFile(FILE, "flat", tensors, {"header": [LLMC_MAGIC, VERSIONS[dtype], *sizes]})
     return Plan(target, [weights])
-
-
-def export(index: Index) -> Export:
-    return export_hf(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from ckptflow import tokenizer
-from ckptflow.checkpoint import TOKENIZER_ABOVE, Checkpoint, Listing
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, some
 from ckptflow.formats import FORMATS, llmc
 from ckptflow.formats.base import TORCH_SUFFIXES, Claim
 from ckptflow.formats.hf.folder import ENTRY_POINTS
-from ckptflow.settings import Overrides
+from ckptflow.records.checkpoint import TOKENIZER_ABOVE, Checkpoint, Listing
+from ckptflow.records.settings import Overrides
 
 _WEIGHT_SUFFIXES = (*TORCH_SUFFIXES, ".safetensors", ".gguf")
 _NOT_WEIGHTS = re.compile(

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 
 import yaml
 
-from ckptflow.digests import new_digest
-from ckptflow.documents import to_json
 from ckptflow.hub.markdown import text
 from ckptflow.hub.section import TRANSFORMERS_FORMATS, render_section
-from ckptflow.manifest import Manifest
+from ckptflow.records.digests import new_digest
+from ckptflow.records.documents import to_json
+from ckptflow.records.manifest import Manifest
 from ckptflow.sources import parse_address
 from ckptflow.verification.record import Record
 

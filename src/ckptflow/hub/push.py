@@ -7,13 +7,13 @@ from copy import copy
 import msgspec
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
-from ckptflow.documents import to_json
 from ckptflow.errors import RefusalError, ResourceError, some
 from ckptflow.formats.hf.folder import ENTRY_POINTS
 from ckptflow.hub.access import require_token
 from ckptflow.hub.card import is_generated, render_card
 from ckptflow.hub.results import Outgoing
-from ckptflow.manifest import MANIFEST, Manifest
+from ckptflow.records.documents import to_json
+from ckptflow.records.manifest import MANIFEST, Manifest
 from ckptflow.sources import Address
 from ckptflow.sources.hub_errors import hub_errors
 from ckptflow.sources.hub_files import HubFolder

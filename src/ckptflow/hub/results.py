@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from ckptflow.documents import read_record
 from ckptflow.errors import InputError, RefusalError, some
-from ckptflow.formats import gguf
-from ckptflow.manifest import MANIFEST, Manifest, read_manifest
+from ckptflow.formats.gguf import files as gguf
+from ckptflow.records.documents import read_record
+from ckptflow.records.manifest import MANIFEST, Manifest, read_manifest
 from ckptflow.sources.memo import identify_all
 from ckptflow.verification.record import Record
 

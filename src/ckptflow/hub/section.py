@@ -5,12 +5,12 @@ import shlex
 
 import msgspec
 
-from ckptflow.checkpoint import Origin
 from ckptflow.formats import FORMATS
-from ckptflow.formats.gguf import FILE as GGUF_FILE
+from ckptflow.formats.gguf.files import FILE as GGUF_FILE
 from ckptflow.hub.markdown import code_block, table, text
-from ckptflow.manifest import Manifest
-from ckptflow.settings import DEFAULT_SHARD_BYTES
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.manifest import Manifest
+from ckptflow.records.settings import DEFAULT_SHARD_BYTES
 from ckptflow.sources import parse_address
 from ckptflow.verification.record import Record
 

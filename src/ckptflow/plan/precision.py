@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from math import prod
 
+from ckptflow.containers.dtypes import REAL
 from ckptflow.containers.stored import Stored
-from ckptflow.dtypes import REAL
 from ckptflow.errors import RefusalError
-from ckptflow.plan.records import Model, Planned
+from ckptflow.plan.index import Model
+from ckptflow.plan.output import Planned
 from ckptflow.plan.view import View
-from ckptflow.settings import Target
+from ckptflow.records.settings import Target
 
 
 def values_by_dtype(tensors: Iterable[Stored]) -> Counter[str]:

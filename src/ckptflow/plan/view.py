@@ -1,11 +1,11 @@
 """A tensor described as pieces of stored tensors. Ops rewrite the pieces, so inverse ops leave no trace."""
 
 from collections.abc import Iterable, Sequence
-from math import prod
 
 import msgspec
 from msgspec.structs import replace
 
+from ckptflow.containers.stored import as_matrix
 from ckptflow.plan.walk import Walk, compose, span
 
 Shape = tuple[int, ...]
@@ -29,11 +29,6 @@ class View(msgspec.Struct, frozen=True, omit_defaults=True):
     shape: Shape
     pieces: tuple[Piece, ...] = ()
     constant: tuple[float, ...] = ()  # the values of a tensor that is derived from the config
-
-
-def as_matrix(shape: Shape) -> tuple[int, int]:
-    """A vector is a column, so that a bias follows the rows of its weight."""
-    return (prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (prod(shape), 1)
 
 
 def whole(tensor: str, shape: Shape) -> View:

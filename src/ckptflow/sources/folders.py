@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from ckptflow.checkpoint import Checkpoint, Listing
+from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.sources.address import Address
 from ckptflow.sources.local_files import LocalFolder
 from ckptflow.tokenizer import GENERATION

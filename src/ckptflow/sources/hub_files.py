@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 from huggingface_hub import HfApi, constants
 
-from ckptflow.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
-from ckptflow.documents import read_record, write_record
 from ckptflow.errors import InputError, ResourceError
+from ckptflow.records.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
+from ckptflow.records.documents import read_record, write_record
 from ckptflow.sources.address import Address
 from ckptflow.sources.hub_errors import hub_errors
 from ckptflow.sources.licenses import CARD, read_license

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ckptflow.checkpoint import Origin
-from ckptflow.digests import new_digest
-from ckptflow.documents import to_json
 from ckptflow.errors import InputError, own_errors
-from ckptflow.machine import usable_threads
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.digests import new_digest
+from ckptflow.records.documents import to_json
 from ckptflow.sources.address import Address
 from ckptflow.sources.folders import Folder, open_folder, own_files
 from ckptflow.sources.memo import identify_all, recall
+from ckptflow.system.machine import usable_threads
 
 
 def origin(address: Address, folder: Folder, files: Mapping[str, str], memo: Path | None, threads: int) -> Origin:

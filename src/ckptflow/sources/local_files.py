@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ckptflow.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
 from ckptflow.errors import InputError
+from ckptflow.records.checkpoint import TEMPLATE_FOLDER, TOKENIZER_ABOVE
 from ckptflow.sources.licenses import CARD, read_license
 
 

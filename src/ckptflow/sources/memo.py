@@ -11,9 +11,9 @@ from typing import cast
 
 import msgspec
 
-from ckptflow.digests import FileIdentity, identify, new_digest
-from ckptflow.documents import read_record, write_record
 from ckptflow.errors import InputError
+from ckptflow.records.digests import FileIdentity, identify, new_digest
+from ckptflow.records.documents import read_record, write_record
 
 SECOND_NS = 10**9
 

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import msgspec
 
-from ckptflow.documents import read_record, write_record
 from ckptflow.errors import own_errors
+from ckptflow.records.documents import read_record, write_record
 from ckptflow.sources.address import COMMIT, Address, parse_address
 
 

@@ -10,8 +10,8 @@ from huggingface_hub import constants
 from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
 from tqdm import tqdm
 
-from ckptflow.documents import read_record, write_record
 from ckptflow.errors import InputError, ResourceError
+from ckptflow.records.documents import read_record, write_record
 from ckptflow.sources.address import Address, check_transport
 from ckptflow.sources.network import cache_folder, redact, status_of, with_retries
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from ckptflow.checkpoint import Checkpoint, Origin, Source
 from ckptflow.errors import ResourceError, own_errors
+from ckptflow.records.checkpoint import Checkpoint, Origin, Source
 from ckptflow.sources import Address, parse_address
 from ckptflow.sources.folders import open_folder, own_files, own_tokenizer
 from ckptflow.sources.identity import origin

@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from ckptflow.checkpoint import Source
 from ckptflow.errors import RefusalError
 from ckptflow.formats import FORMATS
+from ckptflow.plan.index import Index
 from ckptflow.plan.precision import values_by_dtype
-from ckptflow.plan.records import Index
-from ckptflow.settings import Overrides, Target
+from ckptflow.records.checkpoint import Source
+from ckptflow.records.settings import Overrides, Target
 from ckptflow.stages.load import load
 from ckptflow.stages.remap import obstacles, remap
 from ckptflow.tokenizer import VOCABULARIES, Tokenizer

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Source
 from ckptflow.errors import InputError, own_errors
 from ckptflow.families import Llama, Opaque
 from ckptflow.families.base import EMBEDDING, HEAD
 from ckptflow.formats import FORMATS
-from ckptflow.plan.records import Index, Model
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.view import whole
-from ckptflow.settings import Overrides
+from ckptflow.records.checkpoint import Source
+from ckptflow.records.settings import Overrides
 from ckptflow.tokenizer import describe, describe_verbatim
 
 

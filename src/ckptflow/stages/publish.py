@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ckptflow.checkpoint import Source
-from ckptflow.digests import identify
 from ckptflow.errors import InputError, ResourceError, own_errors, some
-from ckptflow.locks import exclusive
-from ckptflow.manifest import MANIFEST, read_manifest
+from ckptflow.records.checkpoint import Source
+from ckptflow.records.digests import identify
+from ckptflow.records.manifest import MANIFEST, read_manifest
+from ckptflow.system.locks import exclusive
 
 ASIDE = ".previous"  # marks the old result between the two renames of a swap that is not atomic
 _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2

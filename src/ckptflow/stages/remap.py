@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from ckptflow.errors import RefusalError, own_errors
 from ckptflow.families import AnyHyper, Opaque
 from ckptflow.formats import FORMATS
-from ckptflow.plan.records import Index, Plan
-from ckptflow.settings import Target
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.records.settings import Target
 
 
 def obstacles(format: str, hyper: AnyHyper) -> list[str]:

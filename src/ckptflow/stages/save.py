@@ -9,12 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Checkpoint, Copy, Origin, Source
-from ckptflow.documents import write_record
 from ckptflow.engine.run import run
 from ckptflow.errors import InputError, ResourceError, own_errors, some
-from ckptflow.manifest import MANIFEST, SCHEMA_VERSION, Manifest, tool_versions
-from ckptflow.plan.records import Index, Plan
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.records.checkpoint import Checkpoint, Copy, Origin, Source
+from ckptflow.records.documents import write_record
+from ckptflow.records.manifest import MANIFEST, SCHEMA_VERSION, Manifest, tool_versions
 from ckptflow.sources.folders import own_files
 from ckptflow.sources.memo import identifying
 
@@ -79,7 +80,7 @@ def save(
             tokenizer_source=index.source.tokenizer_origin,
             target=plan.target,
             overrides=index.overrides,
-            model=msgspec.to_builtins(index.model.hyper),
+            model=index.model.summary,
             tools=tool_versions(plan.target),
             files=files,
             notes=plan.notes,

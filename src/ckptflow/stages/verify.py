@@ -4,16 +4,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.registry import read_state_dict
-from ckptflow.documents import read_mapping, write_record
 from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors, some
 from ckptflow.families import GptJ
 from ckptflow.formats.locate import locate
-from ckptflow.manifest import MANIFEST, read_manifest
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
 from ckptflow.plan.precision import values_by_dtype
-from ckptflow.plan.records import Index, Plan
-from ckptflow.settings import Level, Target
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.documents import read_mapping, write_record
+from ckptflow.records.manifest import MANIFEST, read_manifest
+from ckptflow.records.settings import Level, Target
 from ckptflow.sources.local_files import LocalFolder
 from ckptflow.sources.memo import identifying
 from ckptflow.stages.remap import plan_weights

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from ckptflow.checkpoint import TEMPLATE_FOLDER
+from ckptflow.records.checkpoint import TEMPLATE_FOLDER
 
 JSON = "tokenizer.json"
 MODEL = "tokenizer.model"

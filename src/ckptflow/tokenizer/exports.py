@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from ckptflow.checkpoint import Copy
-from ckptflow.documents import read_mapping, to_json
 from ckptflow.errors import RefusalError, some
-from ckptflow.privacy import without_private
+from ckptflow.records.checkpoint import Copy
+from ckptflow.records.documents import read_mapping, to_json
+from ckptflow.records.privacy import without_private
 from ckptflow.tokenizer import gguf_keys, sentencepiece_model, tiktoken_model, tokenizer_json
 from ckptflow.tokenizer.description import CONFIG, GENERATION, JSON, MODEL, TokenIds, Tokenizer
 from ckptflow.tokenizer.reading import Contents, load

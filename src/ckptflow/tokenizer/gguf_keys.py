@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ckptflow.documents import as_type
 from ckptflow.errors import InputError, RefusalError
+from ckptflow.records.documents import as_type
 from ckptflow.tokenizer.description import TokenIds, merge_ids
 from ckptflow.tokenizer.side_files import DEFAULT_TEMPLATE
 from ckptflow.tokenizer.splitting import SYNONYMS

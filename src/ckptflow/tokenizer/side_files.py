@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from ckptflow.documents import as_type, read_mapping
+from ckptflow.records.documents import as_type, read_mapping
 from ckptflow.tokenizer.description import (
     ADDED_TOKENS,
     CONFIG,

@@ -6,17 +6,18 @@ from pathlib import Path
 
 import torch
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.state_dict import bare, without_wrappers
-from ckptflow.documents import read_mapping
 from ckptflow.engine.assembly import Assembler
-from ckptflow.engine.reading import Reader
 from ckptflow.errors import InputError
 from ckptflow.families import Hyper, Opaque
-from ckptflow.plan.records import Index, Plan
-from ckptflow.settings import Level
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.documents import read_mapping
+from ckptflow.records.settings import Level
 from ckptflow.tokenizer import TokenIds, describe
 from ckptflow.tokenizer.description import GENERATION
+from ckptflow.values.reading import Reader
 from ckptflow.verification.ends import end_differences
 from ckptflow.verification.function import compare_functions
 from ckptflow.verification.networks import network_class

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckptflow.errors import some
-from ckptflow.privacy import without_private
+from ckptflow.records.privacy import without_private
 
 _BOOKKEEPING = ("dtype", "torch_dtype", "transformers_version", "transformers_weights", "name_or_path")
 

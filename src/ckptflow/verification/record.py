@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ckptflow.settings import Level
+from ckptflow.records.settings import Level
 
 
 class Function(msgspec.Struct, frozen=True):

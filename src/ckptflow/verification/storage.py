@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import torch
 
-from ckptflow.dtypes import DTYPES, QUANTISED, REAL
+from ckptflow.containers.dtypes import DTYPES, QUANTISED, REAL
 from ckptflow.errors import some
 from ckptflow.verification.record import Storage
 from ckptflow.verification.weights import Weight, Weights

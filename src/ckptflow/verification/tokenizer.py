@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from ckptflow.documents import read_mapping
 from ckptflow.errors import some
-from ckptflow.privacy import without_private
+from ckptflow.records.documents import read_mapping
+from ckptflow.records.privacy import without_private
 from ckptflow.tokenizer import TokenIds, Tokenizer, describe
 from ckptflow.tokenizer.description import CONFIG, GENERATION, MODEL
 from ckptflow.tokenizer.encoders import encode

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from safetensors import SafetensorError, safe_open
 
+from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of
 from ckptflow.containers.state_dict import find_weights
-from ckptflow.containers.stored import Stored
-from ckptflow.dtypes import QUANTISED
+from ckptflow.containers.stored import Stored, as_matrix
 from ckptflow.engine.assembly import Assembler
-from ckptflow.engine.reading import Reader
 from ckptflow.errors import InputError
-from ckptflow.plan.view import View, as_matrix, whole
+from ckptflow.plan.view import View, whole
+from ckptflow.values.reading import Reader
 
 BLOCK_VALUES = 1 << 20
 _REOPEN_BYTES = 32 << 20  # mapped pages count as memory until their mapping goes

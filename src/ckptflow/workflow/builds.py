@@ -7,15 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from ckptflow.documents import read_record, write_record
 from ckptflow.errors import ResourceError, VerificationError
-from ckptflow.locks import exclusive
-from ckptflow.machine import Usage, usage_so_far
-from ckptflow.manifest import MANIFEST, Manifest, read_manifest
-from ckptflow.plan.records import Index, Plan
-from ckptflow.settings import Level
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.records.documents import read_record, write_record
+from ckptflow.records.manifest import MANIFEST, Manifest, read_manifest
+from ckptflow.records.settings import Level
 from ckptflow.sources.memo import remember
 from ckptflow.stages.publish import check_replaceable, discard, publish, share_a_mount
+from ckptflow.system.locks import exclusive
+from ckptflow.system.machine import Usage, usage_so_far
 from ckptflow.workflow.places import DIGESTS, ResultPlaces
 
 VERIFY_USAGE = "verify-usage.json"

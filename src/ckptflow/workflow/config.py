@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ckptflow import options
-from ckptflow.documents import read_mapping
 from ckptflow.errors import CkptflowError, InputError, RefusalError, some, unknown
 from ckptflow.hub import check_repo_name
-from ckptflow.settings import Target
+from ckptflow.records.documents import read_mapping
+from ckptflow.records.settings import Target
 from ckptflow.sources import Address, parse_address
+from ckptflow.stages import options
 from ckptflow.workflow.home import HOME
 from ckptflow.workflow.matrix import Matrix, Model, Result
 from ckptflow.workflow.schema import check_schema

@@ -12,14 +12,14 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Source
-from ckptflow.documents import read_record, to_json, write_record
 from ckptflow.errors import InputError
-from ckptflow.locks import exclusive
-from ckptflow.manifest import MANIFEST, Manifest
-from ckptflow.settings import LEVELS, Level
+from ckptflow.records.checkpoint import Source
+from ckptflow.records.documents import read_record, to_json, write_record
+from ckptflow.records.manifest import MANIFEST, Manifest
+from ckptflow.records.settings import LEVELS, Level
 from ckptflow.sources.memo import identify_all
 from ckptflow.stages.publish import ASIDE, discard
+from ckptflow.system.locks import exclusive
 from ckptflow.workflow.builds import Saved
 from ckptflow.workflow.matrix import Model
 from ckptflow.workflow.places import DIGESTS, ModelPlaces, ResultPlaces, staging_root

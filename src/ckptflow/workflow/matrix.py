@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ckptflow.settings import Level, Overrides, Target
+from ckptflow.records.settings import Level, Overrides, Target
 from ckptflow.sources import Address
 
 

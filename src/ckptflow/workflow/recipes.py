@@ -4,9 +4,9 @@ from functools import cache
 
 import msgspec
 
-from ckptflow.digests import new_digest
-from ckptflow.manifest import tool_versions
-from ckptflow.settings import Level, Target
+from ckptflow.records.digests import new_digest
+from ckptflow.records.manifest import tool_versions
+from ckptflow.records.settings import Level, Target
 from ckptflow.sources import fingerprint
 from ckptflow.workflow.home import HOME, PACKAGE
 from ckptflow.workflow.matrix import Model

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ckptflow.checkpoint import Origin
-from ckptflow.digests import new_digest
-from ckptflow.documents import read_record, to_json
-from ckptflow.machine import Usage
-from ckptflow.units import readable_size
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.digests import new_digest
+from ckptflow.records.documents import read_record, to_json
+from ckptflow.records.units import readable_size
+from ckptflow.system.machine import Usage
 from ckptflow.verification.record import Record
 from ckptflow.workflow.builds import VERIFY_USAGE, Saved
 from ckptflow.workflow.places import ResultPlaces

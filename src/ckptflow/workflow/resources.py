@@ -1,13 +1,13 @@
 """What each job asks a scheduler for, from the model's size. Memory and time grow with each attempt."""
 
 from collections.abc import Callable
-from math import ceil, prod
+from math import ceil
 from typing import Any
 
 import msgspec
 
-from ckptflow.documents import read_record
-from ckptflow.plan.records import Index
+from ckptflow.plan.index import Index
+from ckptflow.records.documents import read_record
 from ckptflow.workflow.places import ModelPlaces
 
 _MIB = 1 << 20
@@ -21,8 +21,7 @@ class Size(msgspec.Struct, frozen=True):
 
 
 def size_of(index: Index) -> Size:
-    counts = {name: prod(view.shape) for name, view in index.model.tensors.items()}
-    return Size(sum(counts.values()), sum(count for name, count in counts.items() if name.startswith("0.")))
+    return Size(index.model.values, index.model.largest_module_values)
 
 
 def _size(wildcards: Any) -> Size:

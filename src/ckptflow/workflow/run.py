@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ckptflow.digests import new_digest
 from ckptflow.errors import exit_on_error
+from ckptflow.records.digests import new_digest
 from ckptflow.sources import describe_pin
 from ckptflow.workflow import arguments, places
 from ckptflow.workflow.config import read_matrix

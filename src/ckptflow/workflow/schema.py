@@ -4,8 +4,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
-from ckptflow.documents import read_mapping
 from ckptflow.errors import InputError, unknown
+from ckptflow.records.documents import read_mapping
 from ckptflow.workflow.home import HOME
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ckptflow.errors import exit_on_error
-from ckptflow.process import act_as_command
+from ckptflow.system.process import act_as_command
 
 DONE = "done"
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ckptflow.documents import read_record
+from ckptflow.records.documents import read_record
 from ckptflow.stages.upload import Receipt
 from ckptflow.verification.record import Record
 from ckptflow.workflow import places

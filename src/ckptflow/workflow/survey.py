@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ckptflow.errors import CkptflowError, InputError, ResourceError, own_errors
-from ckptflow.locks import exclusive
 from ckptflow.sources import pin
+from ckptflow.system.locks import exclusive
 from ckptflow.workflow import freshness, places, recipes
 from ckptflow.workflow.home import LOCK_FILE
 from ckptflow.workflow.matrix import Matrix, Model

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint, Listing
-from ckptflow.containers import gguf
-from ckptflow.containers.sniff import container_of
-from ckptflow.dtypes import DTYPES, FLOATS, QUANTISED
-from ckptflow.errors import InputError
+from ckptflow.containers.dtypes import DTYPES as DTYPES
+from ckptflow.containers.dtypes import FLOATS as FLOATS
+from ckptflow.containers.dtypes import QUANTISED as QUANTISED
+from ckptflow.containers.sniff import container_of as container_of
+from ckptflow.errors import InputError as InputError
 from ckptflow.families import Gpt2, Llama
 from ckptflow.families.base import (
     ATTENTION_NORM,
@@ -27,17 +27,28 @@ from ckptflow.families.base import (
     V,
 )
 from ckptflow.formats import obstacles as lacks
-from ckptflow.formats.base import Claim, Format, canonical_tensors, check_hyper, only_file, refuse_derived_weights
+from ckptflow.formats.base import Claim as Claim
+from ckptflow.formats.base import (
+    Format,
+    canonical_tensors,
+    check_hyper,
+    refuse_derived_weights,
+)
+from ckptflow.formats.base import only_file as only_file
 from ckptflow.formats.gguf import keys, rope
+from ckptflow.formats.gguf.files import FILE, HELD_DTYPES, claim, plan_files, read_files
+from ckptflow.formats.gguf.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import Part, RopePairs, Stack
-from ckptflow.plan.precision import common_dtype
-from ckptflow.plan.records import Index, Model, Plan, Planned, WeightFile
-from ckptflow.plan.view import View
-from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import Export, export_gguf
-
-FILE = "model.gguf"
+from ckptflow.plan.output import Plan
+from ckptflow.plan.output import Planned as Planned
+from ckptflow.plan.output import WeightFile as WeightFile
+from ckptflow.plan.precision import common_dtype as common_dtype
+from ckptflow.plan.view import View as View
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.checkpoint import Listing as Listing
+from ckptflow.records.settings import Overrides, Target
 
 
 def layout(hyper: Gpt2 | Llama, architecture: str) -> Layout:
@@ -65,17 +76,8 @@ def layout(hyper: Gpt2 | Llama, architecture: str) -> Layout:
     )
 
 
-def claim(listing: Listing, named: str | None) -> Claim | None:
-    if named and container_of(listing.fetch(named)) == "gguf":
-        return Claim([named], owns_folder=False)
-    return None
-
-
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
-    path = only_file(checkpoint)
-    metadata, stored = gguf.read_metadata(path), gguf.read_tensors(path)
-    if metadata.get("split.count", 1) not in (0, 1):
-        raise InputError(f"{path}: this is one part of a split GGUF; join the parts with `llama-gguf-split --merge`")
+    path, metadata, stored = read_files(checkpoint)
     refuse_derived_weights(stored)
     architecture, hyper = keys.read_hyper(path, metadata, stored)
     check_hyper(path, hyper)
@@ -96,30 +98,11 @@ def obstacles(hyper: Gpt2 | Llama) -> Iterator[str]:
         yield "attention_bias is set, and llama.cpp's qwen3 has no biases"
 
 
-def _stored_dtype(name: str, view: View, wanted: str) -> str:
-    if len(view.shape) == 1 or name == "position_embd.weight":
-        return "float32"  # llama.cpp adds and multiplies by these in float32 only
-    return "float16" if view.shape[-1] % DTYPES[wanted].block else wanted
-
-
 def write(index: Index, target: Target) -> Plan:
     model, hyper = index.model, index.model.hyper
     assert isinstance(hyper, Gpt2 | Llama)
     views = layout(hyper, keys.architecture_of(hyper)).pack(model.tensors) | rope.tensors(hyper)
-    tensors = [
-        Planned(name, _stored_dtype(name, view, common_dtype(model, [view], target, FLOATS)), view)
-        for name, view in views.items()
-    ]
-    main_dtype = target.dtype if target.dtype in QUANTISED else tensors[0].dtype
-    notes = []
-    if target.dtype in QUANTISED and (odd := sum(tensor.dtype == "float16" for tensor in tensors)):
-        notes.append(f"{odd} tensors are float16, because their rows do not divide into blocks of 32")
-    return Plan(target, [WeightFile(FILE, "gguf", tensors, keys.write_hyper(hyper, main_dtype))], notes=notes)
-
-
-def export(index: Index) -> Export:
-    assert isinstance(index.model.hyper, Gpt2 | Llama)
-    return export_gguf(index.tokenizer, index.model.hyper.vocab, index.overrides.pre_tokenizer)
+    return plan_files(index, target, views, keys.write_hyper(hyper))
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -128,4 +111,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"llama-cli -m {quote(f'{location}/{FILE}')}"
 
 
-FORMAT = Format("gguf", ("llama", "gpt2"), claim, read, obstacles, write, export, usage, dtypes=(*FLOATS, *QUANTISED))
+FORMAT = Format("gguf", ("llama", "gpt2"), claim, read, obstacles, write, export, usage, dtypes=HELD_DTYPES)

@@ -8,16 +8,13 @@ import msgspec
 from msgspec import field
 
 from ckptflow.containers.stored import Stored
-from ckptflow.documents import as_type
-from ckptflow.dtypes import QUANTISED
 from ckptflow.errors import InputError
 from ckptflow.families import Gpt2, Llama
 from ckptflow.formats.gguf import rope
-from ckptflow.settings import Count, Real
+from ckptflow.records.documents import as_type
+from ckptflow.records.settings import Count, Real
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "gpt2")
-FILE_TYPES = {"float32": 0, "float16": 1, "q4_0": 2, "q8_0": 7, "bfloat16": 32}
-QUANTISATION_VERSION = 2
 INERT = ("vocab_size", "rope.scaling.finetuned")
 
 
@@ -106,7 +103,7 @@ def read_hyper(path: Path, metadata: dict[str, Any], stored: dict[str, Stored]) 
     )
 
 
-def write_hyper(hyper: Gpt2 | Llama, dtype: str) -> dict[str, Any]:
+def write_hyper(hyper: Gpt2 | Llama) -> dict[str, Any]:
     keys = _Keys(hyper.context, hyper.width, hyper.layers, hyper.mlp, hyper.heads)
     if isinstance(hyper, Gpt2):
         keys.eps = hyper.eps
@@ -118,7 +115,5 @@ def write_hyper(hyper: Gpt2 | Llama, dtype: str) -> dict[str, Any]:
             keys.rope_original = hyper.rope_scaling.get("original_max_position_embeddings")
     architecture = architecture_of(hyper)
     fields = msgspec.to_builtins(keys) | {"vocab_size": hyper.vocab}
-    general = {"general.architecture": architecture, "general.file_type": FILE_TYPES[dtype]}
-    if dtype in QUANTISED:
-        general["general.quantization_version"] = QUANTISATION_VERSION
+    general = {"general.architecture": architecture}
     return general | {f"{architecture}.{key}": value for key, value in fields.items()}

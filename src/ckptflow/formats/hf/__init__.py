@@ -7,19 +7,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Checkpoint, Copy
+from ckptflow.containers.dtypes import FLOATS
 from ckptflow.containers.state_dict import by_bare_name, without_wrappers
 from ckptflow.containers.stored import Stored
-from ckptflow.dtypes import FLOATS
 from ckptflow.families import AnyHyper, GptJ, Hyper, Llama, Opaque
 from ckptflow.formats.base import Format, canonical_tensors, check_hyper, refuse_derived_weights, whole_views
 from ckptflow.formats.hf import config as common
 from ckptflow.formats.hf import folder, gpt2, gptj, llama
+from ckptflow.formats.hf.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout
+from ckptflow.plan.output import Plan
 from ckptflow.plan.precision import with_dtypes
-from ckptflow.plan.records import Index, Model, Plan
-from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import Export, export_hf
+from ckptflow.records.checkpoint import Checkpoint, Copy
+from ckptflow.records.settings import Overrides, Target
 
 _FAMILY_MODULES = {"gpt2": gpt2, "gptj": gptj, "codegen": gptj} | dict.fromkeys(llama.DEFAULTS, llama)
 _HEAD = "lm_head.weight"
@@ -96,10 +97,6 @@ def write(index: Index, target: Target) -> Plan:
     weights, shard_index = folder.shard(tensors, target.max_shard_size)
     files |= shard_index | {folder.CONFIG: common.dump_config(config, {tensor.dtype for tensor in tensors})}
     return Plan(target, weights, files)
-
-
-def export(index: Index) -> Export:
-    return export_hf(index.tokenizer)
 
 
 def obstacles(hyper: AnyHyper) -> Iterator[str]:

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ckptflow.containers.dtypes import REAL
 from ckptflow.containers.sniff import refuse_placeholder
-from ckptflow.documents import read_mapping
-from ckptflow.dtypes import REAL
 from ckptflow.errors import InputError
 from ckptflow.families import Hyper
-from ckptflow.privacy import without_private
+from ckptflow.records.documents import read_mapping
+from ckptflow.records.privacy import without_private
 from ckptflow.tokenizer import TokenIds
 
 MODEL_CLASSES = {

@@ -7,16 +7,16 @@ from typing import Annotated
 
 import msgspec
 
-from ckptflow.checkpoint import Checkpoint, Listing
+from ckptflow.containers.dtypes import DTYPES
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of, refuse_placeholder
 from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit, damaged
-from ckptflow.documents import to_json
-from ckptflow.dtypes import DTYPES
 from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim
 from ckptflow.formats.hf.config import read_config
-from ckptflow.plan.records import Planned, WeightFile
+from ckptflow.plan.output import Planned, WeightFile
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.documents import to_json
 
 CONFIG, INDEX = "config.json", ".index.json"
 MAX_INDEX_BYTES = 32 << 20

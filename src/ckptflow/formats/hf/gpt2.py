@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ckptflow.documents import as_type
 from ckptflow.families import Gpt2, Hyper
 from ckptflow.families.base import (
     ATTENTION_NORM,
@@ -24,7 +23,8 @@ from ckptflow.families.base import (
 from ckptflow.formats.hf.config import activation, refuse_unhandled
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import Stack, Transpose
-from ckptflow.settings import Count, Real
+from ckptflow.records.documents import as_type
+from ckptflow.records.settings import Count, Real
 
 MASK_BUFFERS = r"h\.\d+\.attn\.(bias|masked_bias|causal_mask|embed_positions)"
 _ALIASES = {

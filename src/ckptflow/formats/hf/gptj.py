@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.errors import InputError
 from ckptflow.families import GptJ, Hyper
 from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, HEAD, OUT, UP, K, Q, V
@@ -13,7 +12,8 @@ from ckptflow.formats.base import wants_override
 from ckptflow.formats.hf import gpt2
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import Interleave
-from ckptflow.settings import Count, Overrides
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.settings import Count, Overrides
 
 TRANSFORMERS_PARTS = 4  # fixed in its code, so that is what we always write
 

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from ckptflow.containers.stored import MAX_TENSORS
-from ckptflow.documents import as_type
 from ckptflow.errors import InputError
 from ckptflow.families import Hyper, Llama
 from ckptflow.families.base import (
@@ -29,7 +28,8 @@ from ckptflow.families.base import (
 from ckptflow.families.llama import llama3_scaling
 from ckptflow.formats.hf.config import UnhandledError, activation, refuse_unhandled
 from ckptflow.plan.layout import Layout, Row
-from ckptflow.settings import Count, Real
+from ckptflow.records.documents import as_type
+from ckptflow.records.settings import Count, Real
 
 _QWEN = {
     "num_key_value_heads": 32,

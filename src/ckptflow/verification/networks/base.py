@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.state_dict import bare
+from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.tokenizer import TokenIds
 from ckptflow.verification.weights import Library, Weights
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.containers.gguf import read_tensors
+from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.verification.gguf_reader import ReaderWithoutArrays
 from ckptflow.verification.networks.base import Given, MismatchError, Network, Rope, Settings, plain_frequencies
 from ckptflow.verification.networks.reference import Gpt2Reference, LlamaReference, with_biases

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ckptflow.checkpoint import Checkpoint
-from ckptflow.documents import read_mapping
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.documents import read_mapping
 from ckptflow.tokenizer import TokenIds
 from ckptflow.verification.networks.base import (
     Given,

@@ -1,6 +1,6 @@
 """lit-llama, whose code fixes eps, the RoPE base and the shape of the MLP."""
 
-from ckptflow.checkpoint import Checkpoint
+from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.verification.networks.base import Given, MismatchError, Rope, Settings, plain_frequencies
 from ckptflow.verification.networks.reference import LlamaReference
 from ckptflow.verification.weights import Weights

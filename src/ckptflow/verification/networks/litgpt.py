@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint
-from ckptflow.documents import read_mapping
+from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.documents import read_mapping
 from ckptflow.verification.networks.base import (
     Given,
     MismatchError,

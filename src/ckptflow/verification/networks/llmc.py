@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ckptflow.checkpoint import Checkpoint
 from ckptflow.errors import InputError
+from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.verification.networks.base import Given, Settings
 from ckptflow.verification.networks.reference import Gpt2Reference
 from ckptflow.verification.weights import Library, Weight, Weights

@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 from numpy import float32, int32, uint32
 
-from ckptflow.dtypes import DTYPES, QUANTISED
-from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, bfloat16_of, bits_type
+from ckptflow.containers.dtypes import DTYPES, QUANTISED
+from ckptflow.encodings.bits import LIBRARY_CODEC, Array, Codec, bfloat16_of, bits_type
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 _bfloat16_of: Any = _kernel(bfloat16_of)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from ckptflow.documents import as_type
 from ckptflow.errors import InputError, RefusalError, unknown
 from ckptflow.formats import FORMATS
-from ckptflow.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
+from ckptflow.records.documents import as_type
+from ckptflow.records.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
 
 DTYPES = ("native", "float32", "float16", "bfloat16", "q8_0", "q4_0")
 _DTYPE_SPELLINGS = {

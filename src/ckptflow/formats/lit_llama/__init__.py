@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of
 from ckptflow.containers.state_dict import by_bare_name
@@ -23,12 +22,14 @@ from ckptflow.formats.base import (
     refuse_derived_weights,
     wants_override,
 )
+from ckptflow.formats.lit_llama.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import PadRows, RepeatHeads, RopePairs, Scale, Stack, Transpose, round_up
+from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
-from ckptflow.plan.records import Index, Model, Plan, WeightFile
-from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import Export, export_lit_llama
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.settings import Overrides, Target
 
 FILE = "lit-llama.pth"
 EPS, ROPE_THETA, CONTEXT, VOCAB = 1e-5, 10000.0, 2048, 32000
@@ -125,10 +126,6 @@ def write(index: Index, target: Target) -> Plan:
     if hyper.context != CONTEXT:
         notes.append(f"lit-llama does not record the context; pass block_size={hyper.context}")
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {}, notes, scale, rounds_eps)
-
-
-def export(index: Index) -> Export:
-    return export_lit_llama(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from ckptflow.digests import FileIdentity
+from ckptflow.records.digests import FileIdentity
 
 TOKENIZER_ABOVE = "../tokenizer.model"
 TEMPLATE_FOLDER = "additional_chat_templates"

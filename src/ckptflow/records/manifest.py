@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from ckptflow.checkpoint import Origin
-from ckptflow.digests import FileIdentity
-from ckptflow.documents import read_record
 from ckptflow.errors import InputError
-from ckptflow.settings import Level, Overrides, Target
+from ckptflow.records.checkpoint import Origin
+from ckptflow.records.digests import FileIdentity
+from ckptflow.records.documents import read_record
+from ckptflow.records.settings import Level, Overrides, Target
 from ckptflow.version import __version__
 
 MANIFEST = "manifest.json"

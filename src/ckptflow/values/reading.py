@@ -9,12 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from ckptflow.containers.stored import Stored, extent, row_major, truncated
-from ckptflow.dtypes import DTYPES, QUANTISED, byte_size
-from ckptflow.engine.checksums import Checksums
-from ckptflow.engine.values import LIBRARY_CODEC, Array, Codec, bits_type
+from ckptflow.containers.dtypes import DTYPES, QUANTISED, byte_size
+from ckptflow.containers.stored import Stored, as_matrix, extent, row_major, truncated
+from ckptflow.encodings.bits import LIBRARY_CODEC, Array, Codec, bits_type
 from ckptflow.errors import InputError
-from ckptflow.plan.view import as_matrix
+from ckptflow.values.checksums import Checksums
 
 WINDOW_BYTES = 8 << 20
 _TILE_ROWS, _TILE_COLUMNS = 256, 512

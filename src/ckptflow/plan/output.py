@@ -1,39 +1,13 @@
-"""What `load` finds and what `remap` decides: `index.json` and `plan.json`."""
+"""What `remap` decides: `plan.json`."""
 
 from typing import Any
 
 import msgspec
 
-from ckptflow.checkpoint import Copy, Source
-from ckptflow.containers.stored import Stored
 from ckptflow.containers.writer import Entry
-from ckptflow.families import AnyHyper
 from ckptflow.plan.view import View
-from ckptflow.settings import Overrides, Target
-from ckptflow.tokenizer import TokenIds, Tokenizer
-
-
-class Model(msgspec.Struct, frozen=True):
-    """A source in its family's canonical terms."""
-
-    format: str
-    hyper: AnyHyper
-    stored: dict[str, Stored]
-    tensors: dict[str, View]
-    ids: TokenIds = TokenIds()
-    hf_config: str = "{}"  # settings to carry into a config.json, as JSON text
-    qkv_parts: int | None = None
-    may_be_tied: bool = False  # the head is stored, and the files allow it to be a copy of the embedding
-    said_to_be_tied: bool = False  # and the config says that it is
-    copies: dict[str, str] = {}  # stored tensors left unused because they should repeat another
-    notes: list[str] = []  # on what the files do not record
-
-
-class Index(msgspec.Struct, frozen=True):
-    source: Source
-    overrides: Overrides
-    model: Model
-    tokenizer: Tokenizer
+from ckptflow.records.checkpoint import Copy
+from ckptflow.records.settings import Target
 
 
 class Planned(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ckptflow.dtypes import DTYPES, QUANTISED
+from ckptflow.containers.dtypes import DTYPES, QUANTISED
 
 Array = NDArray[Any]
 Bits = TypeVar("Bits", Array, np.uint32)

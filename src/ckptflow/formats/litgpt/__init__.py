@@ -7,9 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.containers.registry import read_state_dict
-from ckptflow.documents import as_type, read_mapping
 from ckptflow.errors import InputError
 from ckptflow.families import Llama
 from ckptflow.families.base import (
@@ -30,13 +28,16 @@ from ckptflow.families.base import (
 from ckptflow.families.llama import llama3_scaling
 from ckptflow.formats import obstacles as lacks
 from ckptflow.formats.base import Claim, Format, canonical_tensors, check_hyper, only_file, refuse_derived_weights
+from ckptflow.formats.litgpt.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import Interleave, Stack, round_up
+from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
-from ckptflow.plan.records import Index, Model, Plan, WeightFile
 from ckptflow.plan.view import View
-from ckptflow.settings import Count, Overrides, Real, Target
-from ckptflow.tokenizer import Export, export_litgpt
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.documents import as_type, read_mapping
+from ckptflow.records.settings import Count, Overrides, Real, Target
 
 FILE, CONFIG = "lit_model.pth", "model_config.yaml"
 # What makes LitGPT's one model class a LLaMA: field -> (our value, its default).
@@ -212,10 +213,6 @@ def write(index: Index, target: Target) -> Plan:
         hyper, canonical = _with_every_bias(hyper, canonical)
     tensors = with_dtypes(index.model, layout(hyper).pack(canonical), target, FORMAT.dtypes)
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {CONFIG: _write_config(hyper)})
-
-
-def export(index: Index) -> Export:
-    return export_litgpt(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:

@@ -7,11 +7,9 @@ from typing import Any
 
 import msgspec
 
-from ckptflow.checkpoint import Checkpoint, Listing
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.state_dict import by_bare_name
 from ckptflow.containers.stored import Stored
-from ckptflow.documents import as_type, read_mapping, to_json
 from ckptflow.errors import InputError, some
 from ckptflow.families import Llama
 from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, MLP_NORM, OUT, UP, K, Q, V
@@ -26,13 +24,16 @@ from ckptflow.formats.base import (
     refuse_derived_weights,
     wants_override,
 )
+from ckptflow.formats.meta.tokenizer import export
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import RopePairs, round_up
+from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
-from ckptflow.plan.records import Index, Model, Plan, WeightFile
 from ckptflow.plan.view import View, stack, transpose, whole
-from ckptflow.settings import Count, Overrides, Real, Target
-from ckptflow.tokenizer import Export, export_meta
+from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.documents import as_type, read_mapping, to_json
+from ckptflow.records.settings import Count, Overrides, Real, Target
 
 CONFIG, SHARD = "params.json", "consolidated.{:02}.pth"
 EMBEDDING_NAME = "tok_embeddings.weight"
@@ -208,10 +209,6 @@ def write(index: Index, target: Target) -> Plan:
     tensors = with_dtypes(index.model, layout(hyper).pack(index.model.tensors), target, FORMAT.dtypes)
     notes = [f"{CONFIG} does not record the context, which is {hyper.context}"]
     return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], {CONFIG: _write_params(hyper)}, notes)
-
-
-def export(index: Index) -> Export:
-    return export_meta(index.tokenizer)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""How numbers are stored: casts and quantisation schemes. Knows no model."""

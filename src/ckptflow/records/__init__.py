@@ -1,0 +1,1 @@
+"""The small documents that stages hand to each other and leave beside a result."""

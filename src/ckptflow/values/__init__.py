@@ -1,0 +1,1 @@
+"""Where a source tensor's numbers come from. Knows no model."""
