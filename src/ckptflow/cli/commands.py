@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ckptflow import api
-from ckptflow.cli import display
+from ckptflow.cli import choices, display
 from ckptflow.errors import InputError, VerificationError, exit_on_error
 from ckptflow.system.process import act_as_command
 from ckptflow.version import __version__
@@ -56,15 +56,13 @@ def main() -> None:
 
 @main.command()
 @click.argument("source")
-@click.option("--to", required=True, metavar="FORMAT", help="hf, gptj, codegen, lit-llama, litgpt, meta, llmc or gguf.")
-@click.option(
-    "--dtype", default="native", metavar="DTYPE", help="native (default), float32, float16, bfloat16, q8_0 or q4_0."
-)
+@click.option("--to", required=True, metavar="FORMAT", cls=choices.LazyHelp, describe=choices.formats)
+@click.option("--dtype", default="native", metavar="DTYPE", cls=choices.LazyHelp, describe=choices.dtypes)
 @click.option("--verify", default="full", metavar="LEVEL", help="full (default), tensors or none.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an earlier result.")
 @_tokenizer
 @_overrides
-@click.option("--max-shard-size", metavar="SIZE", help="For hf, gptj and codegen. Default: 5GB.")
+@click.option("--max-shard-size", metavar="SIZE", cls=choices.LazyHelp, describe=choices.shard_sizes)
 @_threads
 def convert(assignments: tuple[str, ...], **options: Any) -> None:
     """Convert one model.

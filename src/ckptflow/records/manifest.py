@@ -7,7 +7,7 @@ import msgspec
 
 from ckptflow.errors import InputError
 from ckptflow.records.checkpoint import Origin
-from ckptflow.records.digests import FileIdentity
+from ckptflow.records.digests import FileIdentity, identify
 from ckptflow.records.documents import read_record
 from ckptflow.records.settings import Level, Overrides, Target
 from ckptflow.version import __version__
@@ -27,6 +27,7 @@ class Manifest(msgspec.Struct, frozen=True):
     files: dict[str, FileIdentity]  # every file of the folder but this one
     notes: list[str]  # what the format could not hold
     verification: Level = "none"
+    base_source: Origin | None = None  # an adapter's base, or where a sharded checkpoint's config came from
 
     @property
     def size(self) -> int:
@@ -38,6 +39,13 @@ def read_manifest(folder: Path) -> Manifest:
     if manifest.schema_version > SCHEMA_VERSION:
         raise InputError(f"{folder / MANIFEST}: written by a later ckptflow; upgrade to read it")
     return manifest
+
+
+def portable(target: Target) -> Target:
+    """`target` as a manifest records it: with the imatrix's digest in place of its path."""
+    if target.imatrix is None:
+        return target
+    return msgspec.structs.replace(target, imatrix=f"xxh3_128:{identify(Path(target.imatrix)).xxh3_128}")
 
 
 def tool_versions(target: Target) -> dict[str, str]:

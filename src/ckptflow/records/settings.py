@@ -1,6 +1,6 @@
 """What a user chooses for one conversion, once it has been parsed."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -26,3 +26,15 @@ class Target(msgspec.Struct, frozen=True):
     format: str
     dtype: str = "native"
     max_shard_size: int = DEFAULT_SHARD_BYTES
+    split: bool = False  # a GGUF is split at `max_shard_size` only if the user gave one
+    imatrix: str | None = None  # an absolute path; a manifest has the file's digest in its place
+    name: str | None = None  # the model's name, where the format stores one
+    card: dict[str, Any] = {}  # model-card metadata, where the format stores it
+
+    def __hash__(self) -> int:
+        return hash((self.format, self.dtype, self.max_shard_size))
+
+    @property
+    def given_shard_size(self) -> int | None:
+        """The `max_shard_size` that asks for this target again."""
+        return self.max_shard_size if self.split or self.max_shard_size != DEFAULT_SHARD_BYTES else None

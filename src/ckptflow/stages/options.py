@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from os import PathLike
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
 
+from ckptflow.containers.dtypes import FLOATS
 from ckptflow.errors import InputError, RefusalError, unknown
 from ckptflow.formats import FORMATS
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
 
-DTYPES = ("native", "float32", "float16", "bfloat16", "q8_0", "q4_0")
+DTYPES = ("native", *dict.fromkeys(dtype for found in FORMATS.values() for dtype in found.dtypes))
+_WITHOUT_IMATRIX = ("native", *FLOATS, "q8_0")  # rounded to the nearest value, with no search to guide
+_CARD_LISTS = ("base_model", "datasets", "language", "metrics", "tags")
 _DTYPE_SPELLINGS = {
     **{name: name for name in DTYPES},
     **dict.fromkeys(("fp32", "f32", "float"), "float32"),
@@ -53,18 +60,70 @@ def parse_overrides(values: Mapping[str, object]) -> Overrides:
     return as_type(dict(values), Overrides, "overrides")
 
 
+def _pairs(option: str, words: Iterable[str]) -> list[tuple[str, str]]:
+    pairs = [word.partition("=") for word in words]
+    if bad := ["".join(pair) for pair in pairs if not (pair[0].strip() and pair[1])]:
+        raise InputError(f"{option} {bad[0]}: write it as KEY=VALUE")
+    return [(key.strip(), value.strip()) for key, _, value in pairs]
+
+
 def parse_assignments(words: Iterable[str]) -> dict[str, str]:
     """`--set KEY=VALUE`."""
-    pairs = [word.partition("=") for word in words]
-    if bad := [key for key, equals, _ in pairs if not equals]:
-        raise InputError(f"--set {bad[0]}: write it as KEY=VALUE")
-    return {key.strip(): value.strip() for key, _, value in pairs}
+    return dict(_pairs("--set", words))
 
 
-def parse_target(format: object, dtype: object = "native", max_shard_size: object = None) -> Target:
-    """`max_shard_size` is ignored for a format that has no shards, so that it cannot cause a rebuild there."""
+def _items(value: object) -> list[str]:
+    """A list, or text such as `a, b` or `[a, b]`."""
+    words = value if isinstance(value, list | tuple) else str(value).strip("[] ").split(",")
+    return [item for word in words if (item := str(word).strip("\"' "))]
+
+
+def parse_card(card: Mapping[str, object]) -> dict[str, Any]:
+    """Model-card metadata in one spelling, so that a config and a command line give the same bytes."""
+    parsed: dict[str, Any] = {}
+    for key, value in sorted(card.items()):
+        if key in _CARD_LISTS and value is not None:
+            items = list(dict.fromkeys(_items(value)))
+            parsed[key] = items[0] if key == "base_model" and len(items) == 1 else items
+        elif value is not None:
+            parsed[key] = value
+    return parsed
+
+
+def parse_card_assignments(words: Iterable[str]) -> dict[str, Any]:
+    """`--card KEY=VALUE`. A repeated key adds to a list."""
+    card: dict[str, Any] = {}
+    for key, value in _pairs("--card", words):
+        card[key] = [*card.get(key, []), *_items(value)] if key in _CARD_LISTS else value
+    return parse_card(card)
+
+
+def parse_path(word: str | PathLike[str]) -> Path:
+    return Path(expanduser(word)).resolve()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
+
+
+def parse_target(
+    format: object,
+    dtype: object = "native",
+    max_shard_size: object = None,
+    *,
+    imatrix: str | PathLike[str] | None = None,
+    name: str | None = None,
+    card: Mapping[str, object] | None = None,
+) -> Target:
+    """Each setting is dropped where it changes no byte, so that it cannot cause a rebuild there."""
     chosen, dtype_name = FORMATS[parse_format(format)], parse_dtype(dtype)
     if dtype_name not in ("native", *chosen.dtypes):
         raise RefusalError(f"{chosen.name} cannot hold {dtype_name}; it holds {', '.join(chosen.dtypes)}")
     shard_bytes = DEFAULT_SHARD_BYTES if max_shard_size is None else parse_size(max_shard_size)
-    return Target(chosen.name, dtype_name, shard_bytes if chosen.sharded else DEFAULT_SHARD_BYTES)
+    if chosen.name != "gguf":
+        return Target(chosen.name, dtype_name, shard_bytes if chosen.sharded else DEFAULT_SHARD_BYTES)
+    return Target(
+        chosen.name,
+        dtype_name,
+        shard_bytes,
+        split=max_shard_size is not None,
+        imatrix=str(parse_path(imatrix)) if imatrix and dtype_name not in _WITHOUT_IMATRIX else None,
+        name=name or None,
+        card=parse_card(card or {}),
+    )

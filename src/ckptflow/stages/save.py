@@ -15,7 +15,7 @@ from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
 from ckptflow.records.checkpoint import Checkpoint, Copy, Origin, Source
 from ckptflow.records.documents import write_record
-from ckptflow.records.manifest import MANIFEST, SCHEMA_VERSION, Manifest, tool_versions
+from ckptflow.records.manifest import MANIFEST, SCHEMA_VERSION, Manifest, portable, tool_versions
 from ckptflow.sources.folders import own_files
 from ckptflow.sources.memo import identifying
 
@@ -78,7 +78,7 @@ def save(
             schema_version=SCHEMA_VERSION,
             source=origin,
             tokenizer_source=index.source.tokenizer_origin,
-            target=plan.target,
+            target=portable(plan.target),
             overrides=index.overrides,
             model=index.model.summary,
             tools=tool_versions(plan.target),
