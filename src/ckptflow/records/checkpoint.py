@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
@@ -34,7 +34,10 @@ class Checkpoint(msgspec.Struct, frozen=True):
     weights: dict[str, str]
     configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
-    notes: list[str] = []  # on a choice between several models in one folder
+    notes: list[str] = []  # on a choice between several models in one folder, and on files that are left
+    adapter: dict[str, str] = {}  # an adapter's config and weights; the fields above then describe its base
+    extras: dict[str, str] = {}  # the other files that may travel, such as LICENSE and 1_Pooling/config.json
+    from_base: list[str] = []  # the names of the files that the base supplied
 
     @property
     def place(self) -> Path:
@@ -43,8 +46,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
         return first.parent if self.configs or len(self.weights) > 1 else first
 
     @property
+    def files(self) -> dict[str, str]:
+        return self.extras | self.adapter | self.weights | self.configs | self.tokenizer
+
+    @property
     def paths(self) -> list[Path]:
-        return [Path(path) for files in (self.weights, self.configs, self.tokenizer) for path in files.values()]
+        return [Path(path) for path in self.files.values()]
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -61,9 +68,11 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     commit: str | None = None
     license: str | None = None  # the id in the source's model card
     files: dict[str, FileIdentity] = {}  # the content, unless a commit already pins it
+    card: dict[str, Any] = {}  # the rest of that card's metadata, as far as it holds for a converted model
 
 
 class Source(msgspec.Struct, frozen=True):
     checkpoint: Checkpoint
     origin: Origin
     tokenizer_origin: Origin | None = None  # set when the tokenizer comes from elsewhere
+    base_origin: Origin | None = None  # an adapter's base, or what gave a sharded checkpoint its config

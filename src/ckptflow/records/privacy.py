@@ -1,18 +1,106 @@
-"""Keeps what transformers records of the author's machine out of results, which may be published."""
+"""Keeps access tokens and the paths of the author's machine out of results, which may be published."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
-_SECRET_KEYS = ("token", "use_auth_token", "hf_token", "hub_token")
-_PATH_ENDINGS = ("name_or_path", "_file", "_dir", "_path")
+_SECRET_KEY = re.compile(
+    r"token|(.*_)?(auth|access|api|hf|hub|huggingface|session|bearer)_token"
+    r"|(.*[_-])?(api[_-]?key|access_key(_id)?|secret(_key)?|password|authorization)",
+    re.IGNORECASE,
+)
+_SECRET = re.compile(
+    r"\b(?:hf_|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}\b"  # the Hub's and GitHub's tokens
+    r"|(?<=://)[^/\s:@'\"]+:[^/\s@'\"]+@"  # the password in a URL
+)
+_SIGNED_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\")]*(?:token|signature|sig|key)=[^\s'\")]*", re.IGNORECASE)
+
+_ROOT = r"(?:file://)?(?:/|~[\w.-]*/|[A-Za-z]:[\\/]+|\\\\(?=[\w.-]+\\))"
+_NAME = r"[\w.@+=~-]+"
+# Folders that every machine has, and what manuals and web addresses begin with.
+_IMPERSONAL = r"(?!(?:usr|etc|bin|dev|proc|sys|path|your|v\d|api|docs?)/)"
+_PATH_IN_TEXT = re.compile(
+    r"(?:(?<![^\s'\"`(\[{=,])(?<!\]\()(?<!href=\")(?<!src=\")|(?<=huggingface\.co/))"
+    rf"{_ROOT}{_IMPERSONAL}(?=[^\W\d]|\.\w)(?:{_NAME}[\\/]+)+(?P<last>{_NAME})"
+)
+_FOLDERS_IN_MESSAGE = re.compile(
+    rf"(?<![^\s'\"`(\[=]){_ROOT}(?=\S)(?:(?:(?![:;,'\"] |\. | {_ROOT}| \w+://)[^\n])*[\\/](?=\S))?"
+)
+_PATH_KEY = re.compile(r"(.*_)?(path|file|dir|directory|folder|root)s?", re.IGNORECASE)
+# These say where a model was loaded from or saved to. Nothing reads them back.
+_PROVENANCE_KEY = re.compile(
+    r"_?name_or_path|(cache|output|logging|save|offload|log|data|dataset|train)_(dir|folder|path|file)s?"
+    r"|(tokenizer|vocab|merges|special_tokens_map|added_tokens|tokenizer_config|full_tokenizer)_file"
+)
+# Text for the model to read or write, which may look like anything.
+_MODEL_TEXT_KEY = re.compile(
+    r".*(_token|_tokens|template|prompts?)|added_tokens_decoder|content|stop_strings|id2label|label2id|vocab|merges"
+)
 
 
-def _is_private(key: object, value: object) -> bool:
-    if not isinstance(key, str) or not isinstance(value, str):
-        return False
-    return key in _SECRET_KEYS or (key.endswith(_PATH_ENDINGS) and (value.startswith(("/", "~")) or ":\\" in value))
+def without_secrets(text: str) -> str:
+    return _SECRET.sub("", _SIGNED_QUERY.sub(r"\1", text))
+
+
+def without_paths(message: str) -> str:
+    """One of our own messages, fit to publish: no token, and of each absolute path only its last name."""
+    return _FOLDERS_IN_MESSAGE.sub("", without_secrets(message))
+
+
+def prose_without_paths(text: str) -> str:
+    """The same for a document that someone else wrote, where a slash seldom begins a path."""
+    return _PATH_IN_TEXT.sub(r"\g<last>", without_secrets(text))
+
+
+def paths_in_text(text: str) -> list[str]:
+    return [match[0] for match in _PATH_IN_TEXT.finditer(text)]
 
 
 def without_private(config: dict[str, Any]) -> dict[str, Any]:
-    """Without access tokens and absolute paths, at any depth."""
-    kept = ((key, value) for key, value in config.items() if not _is_private(key, value))
-    return {key: without_private(value) if isinstance(value, dict) else value for key, value in kept}
+    """Without tokens and absolute paths, at any depth.
+
+    A config with `auto_map` belongs to code that may load whatever it names, so there only the paths that record where
+    the model has been are removed. The others stop its upload.
+    """
+    return dict(_cleaned("", config, keeps_paths="auto_map" in config))
+
+
+def keys_with_paths(value: Any, key: str = "") -> Iterator[str]:
+    """The keys of a JSON document under which an absolute path lies."""
+    if _MODEL_TEXT_KEY.fullmatch(key):
+        return
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from [key or name] if _is_path("", name) else keys_with_paths(item, str(name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from keys_with_paths(item, key)
+    elif _is_path(key, value) or (isinstance(value, str) and paths_in_text(value)):
+        yield key
+
+
+def _is_path(key: str, value: object) -> bool:
+    rest = r"" if _PATH_KEY.fullmatch(key) else r"[\w.-][^\n<>|]*[\\/]"
+    return isinstance(value, str) and re.match(_ROOT + rest, value) is not None
+
+
+def _cleaned(key: str, value: Any, keeps_paths: bool) -> Any:
+    def is_private(key: str, item: object) -> bool:
+        if isinstance(item, str) and (_SECRET_KEY.fullmatch(key) or _SECRET.fullmatch(item)):
+            return True
+        may_stay = _MODEL_TEXT_KEY.fullmatch(key) or (keeps_paths and not _PROVENANCE_KEY.fullmatch(key))
+        return not may_stay and _is_path(key, item)
+
+    if _MODEL_TEXT_KEY.fullmatch(key):
+        return value
+    if isinstance(value, dict):
+        return {
+            name: _cleaned(str(name), item, keeps_paths)
+            for name, item in value.items()
+            if not is_private(str(name), item) and not is_private("", name)
+        }
+    if isinstance(value, list):
+        return [_cleaned(key, item, keeps_paths) for item in value if not is_private(key, item)]
+    if isinstance(value, str):
+        return without_secrets(value) if keeps_paths else prose_without_paths(value)
+    return value

@@ -2,6 +2,6 @@
 
 from ckptflow.sources.address import Address, parse_address
 from ckptflow.sources.identity import fingerprint
-from ckptflow.sources.pins import describe_pin, pin, refresh_pins
+from ckptflow.sources.pins import describe_pin, pin, pin_base, refresh_pins
 
-__all__ = ["Address", "describe_pin", "fingerprint", "parse_address", "pin", "refresh_pins"]
+__all__ = ["Address", "describe_pin", "fingerprint", "parse_address", "pin", "pin_base", "refresh_pins"]

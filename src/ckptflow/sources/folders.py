@@ -1,9 +1,12 @@
 """Any address as a folder to pick files from."""
 
+from collections.abc import ItemsView
 from pathlib import Path
 from typing import Protocol
 
-from ckptflow.records.checkpoint import Checkpoint, Listing
+from msgspec.structs import replace
+
+from ckptflow.records.checkpoint import Checkpoint, Listing, Source
 from ckptflow.sources.address import Address
 from ckptflow.sources.local_files import LocalFolder
 from ckptflow.tokenizer import GENERATION
@@ -38,4 +41,24 @@ def own_tokenizer(checkpoint: Checkpoint, replaced: bool) -> dict[str, str]:
 
 
 def own_files(checkpoint: Checkpoint, tokenizer_replaced: bool) -> dict[str, str]:
-    return checkpoint.weights | checkpoint.configs | own_tokenizer(checkpoint, tokenizer_replaced)
+    """The files that the source itself supplies."""
+    return {name: path for name, path in _read(checkpoint, tokenizer_replaced) if name not in checkpoint.from_base}
+
+
+def base_files(checkpoint: Checkpoint, tokenizer_replaced: bool) -> dict[str, str]:
+    return {name: path for name, path in _read(checkpoint, tokenizer_replaced) if name in checkpoint.from_base}
+
+
+def files_by_origin(source: Source) -> dict[str, dict[str, str]]:
+    """The files that each of a source's origins lists, by the origin's field. One that a commit pins lists none."""
+    checkpoint, replaced = source.checkpoint, source.tokenizer_origin is not None
+    files = {
+        "origin": own_files(checkpoint, replaced),
+        "base_origin": base_files(checkpoint, replaced),
+        "tokenizer_origin": {name: path for name, path in checkpoint.tokenizer.items() if name != GENERATION},
+    }
+    return {field: files[field] for field in files if (origin := getattr(source, field)) and not origin.commit}
+
+
+def _read(checkpoint: Checkpoint, tokenizer_replaced: bool) -> ItemsView[str, str]:
+    return replace(checkpoint, tokenizer=own_tokenizer(checkpoint, tokenizer_replaced)).files.items()

@@ -24,7 +24,7 @@ def origin(address: Address, folder: Folder, files: Mapping[str, str], memo: Pat
 
 
 @own_errors()
-def fingerprint(address: Address, tokenizer: Address | None, memo: Path) -> str:
+def fingerprint(address: Address, tokenizer: Address | None, memo: Path, *, base: Address | None = None) -> str:
     """Changes exactly when what a conversion would read changes. Hub addresses must be pinned. Uses no network."""
 
     def model_files(folder: Folder) -> dict[str, str]:

@@ -14,17 +14,11 @@ import msgspec
 from ckptflow.errors import InputError
 from ckptflow.records.digests import FileIdentity, identify, new_digest
 from ckptflow.records.documents import read_record, write_record
+from ckptflow.system.stamps import Stamp, stamp_of
 
 SECOND_NS = 10**9
 
 Identities = dict[str, FileIdentity]
-
-
-class Stamp(msgspec.Struct, frozen=True):
-    size: int
-    inode: int
-    mtime_ns: int
-    ctime_ns: int  # unlike mtime, cannot be set back
 
 
 class Memo(msgspec.Struct, frozen=True):
@@ -53,12 +47,12 @@ def identify_all(files: Mapping[str, str], memo: Path | None, threads: int) -> I
 
 def recall(path: Path, memo: Path) -> FileIdentity | None:
     entry = _entry(path, memo)
-    return known.identity if entry.exists() and (known := read_record(entry, Memo)).stamp == _stamp(path) else None
+    return known.identity if entry.exists() and (known := read_record(entry, Memo)).stamp == stamp_of(path) else None
 
 
 def remember(path: Path, identity: FileIdentity, memo: Path) -> None:
     """For a file that was digested as it was written."""
-    write_record(_entry(path, memo), Memo(_stamp(path), identity))
+    write_record(_entry(path, memo), Memo(stamp_of(path), identity))
 
 
 def _entry(path: Path, memo: Path) -> Path:
@@ -68,17 +62,12 @@ def _entry(path: Path, memo: Path) -> Path:
 def _identify(path: Path, memo: Path | None, abandoned: Event) -> FileIdentity:
     if memo and (known := recall(path, memo)):
         return known
-    started_ns, stamp = time.time_ns(), _stamp(path)
+    started_ns, stamp = time.time_ns(), stamp_of(path)
     identity = identify(path, abandoned)
-    if _stamp(path) != stamp:
+    if stamp_of(path) != stamp:
         raise InputError(f"{path}: changed while it was being read; run again once it is fully written")
     # A second write within the same tick of the file system's clock would leave the stamp as it is.
     tick_ns = SECOND_NS // 20 if stamp.ctime_ns % SECOND_NS else 2 * SECOND_NS
     if memo and started_ns - stamp.ctime_ns > tick_ns:
         write_record(_entry(path, memo), Memo(stamp, identity))
     return identity
-
-
-def _stamp(path: Path) -> Stamp:
-    status = path.stat()
-    return Stamp(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)

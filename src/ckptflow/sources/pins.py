@@ -33,6 +33,12 @@ def pin(address: Address, lock: Path) -> Address:
 
 
 @own_errors()
+def pin_base(address: Address, base: Address | None, lock: Path) -> Address | None:
+    """The base of a pinned source, itself pinned: `base`, or else the one that an adapter names."""
+    return base and pin(base, lock)
+
+
+@own_errors()
 def refresh_pins(lock: Path) -> list[str]:
     """Move every pin to where its revision points now, and describe those that moved."""
     old = _read(lock)

@@ -16,6 +16,7 @@ def download(
     address: Address,
     tokenizer: Address | None = None,
     *,
+    base: Address | None = None,
     memo: Path | None = None,
     identify: bool = True,
 ) -> Source:
