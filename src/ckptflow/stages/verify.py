@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors, some
-from ckptflow.families import GptJ
 from ckptflow.formats.locate import locate
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
@@ -56,7 +55,7 @@ def _target_of(index: Index, converted: Checkpoint) -> Target:
     if converted.format == "lit-llama":
         dtype = values_by_dtype(read_state_dict(converted.place).values()).most_common(1)[0][0]
         return Target("lit-llama", dtype if dtype in ("float16", "bfloat16") else "float32")
-    if converted.format == "hf" and isinstance(index.model.hyper, GptJ):
+    if converted.format == "hf" and index.model.architecture in ("gptj", "codegen"):
         model_type = read_mapping(Path(converted.configs["config.json"])).get("model_type")
         return Target("codegen" if model_type == "codegen" else "gptj", "float32")
     return Target(converted.format, "float32")

@@ -9,7 +9,6 @@ import torch
 from ckptflow.containers.state_dict import bare, without_wrappers
 from ckptflow.engine.assembly import Assembler
 from ckptflow.errors import InputError
-from ckptflow.families import Hyper, Opaque
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
 from ckptflow.records.checkpoint import Checkpoint
@@ -47,7 +46,7 @@ class _Verification(ExitStack):
         super().__init__()
         self.index, self.plan, self.converted, self.is_ours = index, plan, converted, is_ours
         self.library = Library(self.enter_context)
-        self.is_opaque = isinstance(index.model.hyper, Opaque)
+        self.is_opaque = index.model.architecture is None
 
     def planned(self) -> Weights:
         stored = self.index.model.stored
@@ -58,20 +57,20 @@ class _Verification(ExitStack):
 
     def open(self, checkpoint: Checkpoint) -> Weights:
         or_ours = not (self.is_ours and checkpoint is self.converted)  # what we write, the consumer must read
-        network = network_class(checkpoint.format, self.index.model.hyper.family)
+        network = network_class(checkpoint.format, self.index.model.summary["family"])
         return network.open(checkpoint, self.library, or_ours)
 
-    def side(self, checkpoint: Checkpoint, hyper: Hyper) -> Side:
+    def side(self, checkpoint: Checkpoint) -> Side:
         model, weights = self.index.model, self.open(checkpoint)
         is_source = checkpoint is not self.converted
         given = Given(
-            heads=hyper.heads,
-            context=hyper.context,
-            rope_factor=getattr(hyper, "rope_scaling", {}).get("factor"),
-            qkv_parts=model.qkv_parts if is_source else None,
+            heads=model.facts.heads or 0,
+            context=model.facts.context or 0,
+            rope_factor=model.facts.rope_factor,
+            qkv_parts=model.facts.qkv_parts if is_source else None,
             model_type=json.loads(model.hf_config).get("model_type") if is_source else None,
         )
-        network = network_class(checkpoint.format, hyper.family)(checkpoint, weights, given)
+        network = network_class(checkpoint.format, model.summary["family"])(checkpoint, weights, given)
         if is_source and self.index.overrides.context:
             network.settings = network.settings._replace(context=self.index.overrides.context)
         return Side(network, network.with_both_ends(weights))
@@ -105,14 +104,14 @@ class _Verification(ExitStack):
             failures.append("the tokenizer is missing")
         return failures, notes
 
-    def full(self, hyper: Hyper) -> Record:
+    def full(self) -> Record:
         try:
-            source = self.side(self.index.source.checkpoint, hyper)
+            source = self.side(self.index.source.checkpoint)
         except _MISFITS as error:
             raise InputError(
                 f"{self.index.source.checkpoint.place}: the source cannot be run: {_describe(error)}"
             ) from error
-        network, stored = converted = self.side(self.converted, hyper)
+        network, stored = converted = self.side(self.converted)
         ours, theirs, scale = source.network.settings, network.settings, self.plan.residual_scale
         planned = network.with_both_ends(self.planned())
         if not self.is_ours:
@@ -150,11 +149,10 @@ class _Verification(ExitStack):
 def run_checks(index: Index, plan: Plan, converted: Checkpoint, level: Level, threads: int, *, is_ours: bool) -> Record:
     """`is_ours` says that `converted` was written from `plan`, and so must follow it to the letter."""
     torch.set_num_threads(threads)
-    hyper = index.model.hyper
     with torch.no_grad(), _Verification(index, plan, converted, is_ours) as verification:
         try:
-            if level == "full" and isinstance(hyper, Hyper):
-                return verification.full(hyper)
+            if level == "full" and index.model.architecture:
+                return verification.full()
             return verification.storage_only(level)
         except _MISFITS as error:
             return Record(False, level, failed([_describe(error)]), [_describe(error)])

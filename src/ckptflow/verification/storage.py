@@ -7,8 +7,9 @@ from math import prod
 import numpy as np
 import torch
 
-from ckptflow.containers.dtypes import DTYPES, QUANTISED, REAL
+from ckptflow.containers.dtypes import REAL
 from ckptflow.errors import some
+from ckptflow.verification.quantised import count_wrong
 from ckptflow.verification.record import Storage
 from ckptflow.verification.weights import Weight, Weights
 
@@ -21,14 +22,9 @@ def _bits(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _count_differing(planned: torch.Tensor, stored: Weight, rows: range) -> int:
+    if stored.decode:
+        return count_wrong(planned, stored, rows, foreign=False)
     found = stored.raw(rows)
-    if stored.dtype in QUANTISED:
-        import gguf
-
-        with np.errstate(all="ignore"):
-            expected = gguf.quantize(planned.float().numpy(), gguf.GGMLQuantizationType[stored.dtype.upper()])
-        kind = DTYPES[stored.dtype]
-        return kind.block * int((expected != found.numpy()).reshape(-1, kind.size).any(axis=1).sum())
     if planned.dtype != found.dtype:
         planned = planned.float().to(found.dtype)
     return int(np.count_nonzero(_bits(planned) != _bits(found)))

@@ -3,10 +3,10 @@
 import ctypes
 import mmap
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,47 +15,16 @@ from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of
 from ckptflow.containers.state_dict import find_weights
-from ckptflow.containers.stored import Stored, as_matrix
+from ckptflow.containers.stored import Stored
 from ckptflow.engine.assembly import Assembler
 from ckptflow.errors import InputError
 from ckptflow.plan.view import View, whole
 from ckptflow.values.reading import Reader
+from ckptflow.verification.quantised import ggml_weight
+from ckptflow.verification.weight import Weight, Weights, rows_of
 
-BLOCK_VALUES = 1 << 20
 _REOPEN_BYTES = 32 << 20  # mapped pages count as memory until their mapping goes
 _SMALL_FILE_BYTES = 64 << 20
-
-
-class Weight(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str
-    raw: Callable[[range], torch.Tensor]  # those rows as a matrix: values as stored, or the bytes of quantised blocks
-
-    def blocks(self) -> Iterator[range]:
-        height, width = as_matrix(self.shape)
-        step = 1 << max(1, BLOCK_VALUES // max(1, width)).bit_length() - 1
-        return (range(top, min(top + step, height)) for top in range(0, height if width else 0, step))
-
-    def values(self, rows: range) -> torch.Tensor:
-        if self.dtype not in QUANTISED:
-            return self.raw(rows)
-        import gguf
-
-        return torch.from_numpy(gguf.dequantize(self.raw(rows).numpy(), gguf.GGMLQuantizationType[self.dtype.upper()]))
-
-    def read(self, out: torch.Tensor | None = None) -> torch.Tensor:
-        """All of it, as float32."""
-        out = torch.empty(self.shape) if out is None else out
-        for rows in self.blocks():
-            rows_of(out, rows).copy_(self.values(rows))
-        return out
-
-
-Weights = dict[str, Weight]
-
-
-def rows_of(tensor: torch.Tensor, rows: range) -> torch.Tensor:
-    return tensor.reshape(as_matrix(tuple(tensor.shape)))[rows.start : rows.stop]
 
 
 def _weight(tensor: torch.Tensor, raw: Callable[[range], torch.Tensor]) -> Weight:
@@ -156,7 +125,7 @@ class Library:
             tensor = tensor.view(torch.bfloat16) if kind == "BF16" else tensor
             weight = _weight(tensor, partial(self._rows, tensor))
             if kind.lower() in QUANTISED:
-                weight = Weight(tuple(map(int, found.shape[::-1])), kind.lower(), weight.raw)
+                weight = ggml_weight(tuple(map(int, found.shape[::-1])), kind.lower(), weight.raw)
             weights[found.name] = weight
         return weights
 
