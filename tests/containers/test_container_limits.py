@@ -59,8 +59,8 @@ FILES = {
     "header length": (SAFETENSORS, lambda _: struct.pack("<Q", safetensors.MAX_HEADER_BYTES + 1) + b"{", LIMIT),
     "safetensors count": (
         SAFETENSORS,
-        lambda _: struct.pack("<Q", 4_000_000) + b'{"a" :0' + b',"a" :0' * 600_000,
-        f"{LIMIT} {safetensors.MAX_FILE_TENSORS:,}",
+        lambda _: struct.pack("<Q", 10_500_000) + b'{"":0' + b',"":0' * 2_100_000,
+        f"{LIMIT} {MAX_TENSORS:,}",
     ),
     "name": (SAFETENSORS, lambda _: safetensors_of({"a" * 1001: ([8], [0, 8])}), LIMIT),
     "rank": (SAFETENSORS, lambda _: safetensors_of({"a": ([1] * 9, [0, 1])}, 1), "length <= 8"),

@@ -8,6 +8,7 @@ import msgspec
 
 from ckptflow.containers.dtypes import DTYPES, byte_size
 from ckptflow.containers.stored import (
+    MAX_TENSORS,
     Size,
     Sizes,
     Stored,
@@ -22,8 +23,7 @@ from ckptflow.containers.stored import (
 from ckptflow.containers.writer import Entry, Writer
 from ckptflow.errors import InputError
 
-MAX_HEADER_BYTES = 24 << 20
-MAX_FILE_TENSORS = 100_000
+MAX_HEADER_BYTES = 100_000_000  # as in the safetensors library
 _DTYPE_NAMES = {dtype.safetensors: name for name, dtype in DTYPES.items()}
 
 
@@ -40,18 +40,19 @@ def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
         header = file.read(length)
     if len(header) < length:
         raise truncated(path, 8 + length)
-    check_limit(path, "the tensor count", header.count(b":") // 4, MAX_FILE_TENSORS)  # before parsing costs memory
+    check_limit(path, "the tensor count", header.count(b":") // 4, MAX_TENSORS)  # before parsing costs memory
     try:
         fields = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
         fields.pop("__metadata__", None)
-        return 8 + length, {name: msgspec.json.decode(raw, type=_Record) for name, raw in fields.items()}
+        decode = msgspec.json.Decoder(_Record).decode
+        return 8 + length, {name: decode(raw) for name, raw in fields.items()}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, f"its safetensors header is invalid ({error})") from error
 
 
 def read_tensors(path: Path) -> dict[str, Stored]:
     data, records = _read_header(path)
-    tensors, spans = {}, [(0, data, "the header")]
+    tensors, spans, location = {}, [(0, data, "the header")], str(path)
     for name, record in records.items():
         check_name(path, name)
         if record.dtype not in _DTYPE_NAMES:
@@ -60,7 +61,7 @@ def read_tensors(path: Path) -> dict[str, Stored]:
         dtype, (start, end) = _DTYPE_NAMES[record.dtype], record.data_offsets
         if end - start != byte_size(dtype, record.shape):
             raise damaged(path, f"{name} is {dtype} {list(record.shape)}, but its offsets span {end - start:,} bytes")
-        tensors[name] = Stored(str(path), data + start, dtype, record.shape, row_major(record.shape))
+        tensors[name] = Stored(location, data + start, dtype, record.shape, row_major(record.shape))
         spans.append((data + start, data + end, name))
     check_spans(path, spans)
     return tensors

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from ckptflow.containers.dtypes import DTYPES
 from ckptflow.errors import InputError
 
 MAX_TENSORS = 500_000  # in a model
@@ -27,13 +28,26 @@ class Member(msgspec.Struct, frozen=True):
     crc: int
 
 
-class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
     path: str
     offset: int  # of the first value, in bytes
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in values
     member: Member | None = None
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int] | None = None, first: int = 0) -> "Stored":
+        """Other values of the same storage, from its `first` value on; row-major unless `strides` are given."""
+        offset = self.offset + first * DTYPES[self.dtype].size
+        return Stored(self.path, offset, self.dtype, tuple(shape), tuple(strides or row_major(shape)), self.member)
+
+    def transposed(self) -> "Stored":
+        return self.strided(self.shape[::-1], self.strides[::-1])
+
+    @property
+    def is_row_major(self) -> bool:
+        steps = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        return all(size < 2 or found == expected for size, found, expected in steps)
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,142 +1,131 @@
-"""Copies rows and columns out of stored tensors, a bounded window at a time."""
+"""Reads rows and columns of any kind of source tensor, in bounded memory."""
 
-import mmap
-import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 
-from ckptflow.containers.dtypes import DTYPES, QUANTISED, byte_size
-from ckptflow.containers.stored import Stored, as_matrix, extent, row_major, truncated
+from ckptflow.containers.dtypes import QUANTISED
+from ckptflow.containers.stored import Stored, as_matrix
 from ckptflow.encodings.bits import LIBRARY_CODEC, Array, Codec, bits_type
-from ckptflow.errors import InputError
-from ckptflow.values.checksums import Checksums
+from ckptflow.values import tensors as kinds
+from ckptflow.values.files import Files
+from ckptflow.values.indices import WINDOW_BYTES, Indices, as_range, bounds, by_matrix, gather, overlap, shifted
+from ckptflow.values.tensors import Dequantised, Joined, Merged, Reshaped, Tensor, Transposed, Unpaired, stored_parts
+from ckptflow.values.windows import StoredReader, matrix_strides
 
-WINDOW_BYTES = 8 << 20
-_TILE_ROWS, _TILE_COLUMNS = 256, 512
-
-Indices = range | Array
+__all__ = ["Indices", "Reader", "matrix_strides", "read_as"]
 
 
 def read_as(dtype: str) -> str:
     return "float32" if dtype in QUANTISED else dtype
 
 
-def _bounds(indices: Indices) -> range:
-    return indices if isinstance(indices, range) else range(int(indices.min()), int(indices.max()) + 1)
-
-
-def _as_range(indices: Indices) -> Indices:
-    return indices if isinstance(indices, range) or (np.diff(indices) != 1).any() else _bounds(indices)
-
-
-def _copy_across(out: Array, window: Array) -> None:
-    """A transposing copy, through a tile whose rows are padded: rows a power of two apart fight for one cache set."""
-    tile = np.empty((_TILE_ROWS, _TILE_COLUMNS + 32), out.dtype)
-    for top in range(0, out.shape[0], _TILE_ROWS):
-        for left in range(0, out.shape[1], _TILE_COLUMNS):
-            place = np.s_[top : top + _TILE_ROWS, left : left + _TILE_COLUMNS]
-            used = tile[: out[place].shape[0], : out[place].shape[1]]
-            used[...] = window[place]
-            out[place] = used
-
-
-def matrix_strides(stored: Stored) -> tuple[int, int] | None:
-    """None for the rare tensor of three or more axes whose rows are not evenly spaced."""
-    if len(stored.shape) == 2:
-        return stored.strides[0], stored.strides[1]
-    if len(stored.shape) == 1:
-        return stored.strides[0], 0
-    return (as_matrix(stored.shape)[1], 1) if stored.strides == row_major(stored.shape) else None
-
-
 class Reader(ExitStack):
-    """Safe to share between threads."""
+    """A context manager, safe to share between threads."""
 
-    def __init__(self, tensors: Iterable[Stored], codec: Codec = LIBRARY_CODEC) -> None:
+    def __init__(self, tensors: Iterable[Tensor], codec: Codec = LIBRARY_CODEC) -> None:
         super().__init__()
-        self.codec = codec
-        self._tensors, self._checksums = list(tensors), Checksums()
-        self._descriptors: dict[str, int] = {}
+        self.codec, self._tensors = codec, tuple(tensors)
+        # For what every chunk of a tensor needs again, such as an adapter's matrices.
+        self.whole = lru_cache(8)(self._whole)
+        self._row_factors = lru_cache(8)(self._measure_rows)
 
     def __enter__(self) -> Self:
-        for path in {tensor.path for tensor in self._tensors}:
-            self._descriptors[path] = self.enter_context(Path(path).open("rb", buffering=0)).fileno()
-        self._opened_as = self._states()
+        self._files = Files(stored_parts(self._tensors))
+        self._stored = StoredReader(self._files, self.codec)
+        for release in (self._files.close, self.whole.cache_clear, self._row_factors.cache_clear):
+            self.callback(release)
         return self
 
-    def _states(self) -> dict[str, tuple[int, int]]:
-        statuses = {path: os.fstat(descriptor) for path, descriptor in self._descriptors.items()}
-        return {path: (status.st_size, status.st_mtime_ns) for path, status in statuses.items()}
-
     def confirm_intact(self) -> None:
-        for path, member in {(tensor.path, tensor.member) for tensor in self._tensors if tensor.member}:
-            self._checksums.confirm(path, member, self._descriptors[path])
-        for path, state in self._states().items():
-            if state != self._opened_as[path]:
-                raise InputError(f"{path}: changed while it was being read; run again once it is complete")
+        """Raises if a file has changed since the reader was entered, or fails its own checksum."""
+        self._files.confirm_intact()
 
-    def _read_into(self, out: Array, stored: Stored, start: int) -> None:
-        data = out.reshape(-1).view(np.uint8).data
-        if os.preadv(self._descriptors[stored.path], [data], start) < len(data):
-            raise truncated(Path(stored.path), start + len(data))
-        self._checksums.note(stored, start, data)
+    def copy(self, tensor: Tensor, rows: Indices, columns: Indices, out: Array) -> None:
+        """Fills `out`, which may be a transposed view, with the bits of `read_as(tensor)`."""
+        match tensor:
+            case Stored():
+                self._stored.copy(tensor, rows, columns, out)
+            case Transposed():
+                height, width = tensor.shape[-2:]
+                for index, place, inner_rows in by_matrix(rows, height):
+                    self.copy(tensor.inner, shifted(columns, index * width), inner_rows, out[place].T)
+            case Unpaired(head_size=size):
+                heads, places = np.divmod(np.asarray(rows), size)
+                self.copy(tensor.inner, heads * size + places % (size // 2) * 2 + places // (size // 2), columns, out)
+            case _:
+                self._copy_computed(tensor, as_range(rows), columns, out)
 
-    def _window(self, stored: Stored, first: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-        """A strided array that starts at the tensor's `first` value: read if dense, mapped if mostly gaps."""
-        kind = bits_type(stored.dtype)
-        start, count = stored.offset + first * kind.itemsize, extent(shape, strides)
-        byte_strides = [step * kind.itemsize for step in strides]
-        if count <= 2 * np.prod(shape):
-            self._read_into(buffer := np.empty(count, kind), stored, start)
-            return np.ndarray(shape, kind, buffer, strides=byte_strides)
-        lead = start % mmap.ALLOCATIONGRANULARITY
-        size = lead + count * kind.itemsize
-        mapped = mmap.mmap(self._descriptors[stored.path], size, access=mmap.ACCESS_READ, offset=start - lead)
-        return np.ndarray(shape, kind, mapped, lead, byte_strides)
+    def bits(self, tensor: Tensor, rows: range, columns: range) -> Array:
+        out = np.empty((len(rows), len(columns)), bits_type(kinds.read_as(tensor)))
+        self.copy(tensor, rows, columns, out)
+        return out
 
-    def _dequantised(self, stored: Stored, rows: range, columns: range) -> Array:
-        kind, row_bytes = DTYPES[stored.dtype], byte_size(stored.dtype, stored.shape[-1:])
-        first, stop = columns.start // kind.block, -(-columns.stop // kind.block)
-        shape = (len(rows), (stop - first) * kind.size)
-        blocks = self._window(stored, rows.start * row_bytes + first * kind.size, shape, (row_bytes, 1))
-        values = self.codec.widen(np.ascontiguousarray(blocks), stored.dtype).view(np.uint32)
-        return values[:, columns.start - first * kind.block :][:, : len(columns)]
+    def floats(self, tensor: Tensor, rows: range, columns: range) -> Array:
+        """A new float32 array."""
+        return self.codec.widen(self.bits(tensor, rows, columns), kinds.read_as(tensor))
 
-    def copy(self, stored: Stored, rows: Indices, columns: Indices, out: Array) -> None:
-        """Fill `out`, which may be a transposed view, with the bits of `read_as(stored.dtype)`."""
-        strides, rows = matrix_strides(stored), _as_range(rows)
-        if strides is None:
-            tensor = self._window(stored, 0, stored.shape, stored.strides)
-            out[...] = tensor[np.unravel_index(rows, stored.shape[:-1])][:, columns]
-        elif strides[0] < strides[1]:
-            self._copy_matrix(stored, strides[::-1], columns, rows, out.T)
-        else:
-            self._copy_matrix(stored, strides, rows, columns, out)
+    def _whole(self, tensor: Stored) -> Array:
+        return self.floats(tensor, *map(range, as_matrix(tensor.shape)))
 
-    def _copy_matrix(
-        self, stored: Stored, strides: tuple[int, int], rows: Indices, columns: Indices, out: Array
+    def _measure_rows(self, tensor: Merged) -> Array:
+        from ckptflow.values.merging import row_factors
+
+        return row_factors(self, tensor)
+
+    def _copy_computed(
+        self, tensor: Reshaped | Joined | Dequantised | Merged, rows: Indices, columns: Indices, out: Array
     ) -> None:
-        row_span, column_span = _bounds(rows), _bounds(columns)
-        shape, first = (len(row_span), len(column_span)), row_span.start * strides[0] + column_span.start * strides[1]
-        count = extent(shape, strides)
-        in_order = isinstance(rows, range) and isinstance(columns, range)
-        is_one_run = in_order and count == out.size and (len(columns) == 1 or strides == (len(columns), 1))
-        if is_one_run and out.flags.c_contiguous and stored.dtype not in QUANTISED:
-            return self._read_into(out, stored, stored.offset + first * out.itemsize)
-        if count * out.itemsize > WINDOW_BYTES and len(rows) > 1:
+        row_span, column_span = bounds(rows), bounds(columns)
+        width = tensor.shape[-1] if isinstance(tensor, Reshaped) else len(column_span)
+        if len(row_span) * width * out.itemsize > WINDOW_BYTES and len(rows) > 1:
             half = len(rows) // 2
-            self._copy_matrix(stored, strides, rows[:half], columns, out[:half])
-            return self._copy_matrix(stored, strides, rows[half:], columns, out[half:])
-        if stored.dtype in QUANTISED:
-            window = self._dequantised(stored, row_span, column_span)
+            self._copy_computed(tensor, rows[:half], columns, out[:half])
+            self._copy_computed(tensor, rows[half:], columns, out[half:])
+        elif isinstance(rows, range) and isinstance(columns, range) and out.flags.c_contiguous:
+            self._fill(tensor, rows, columns, out)
         else:
-            window = self._window(stored, first, shape, strides)
-        if not isinstance(columns, range):
-            window = window[:, columns - column_span.start]
-        if not isinstance(rows, range):
-            window = window[rows - row_span.start]
-        return (_copy_across if out.strides[0] < out.strides[1] else np.copyto)(out, window)
+            self._fill(tensor, row_span, column_span, window := np.empty((len(row_span), len(column_span)), out.dtype))
+            gather(window, rows, columns, out)
+
+    def _fill(self, tensor: Reshaped | Joined | Dequantised | Merged, rows: range, columns: range, out: Array) -> None:
+        """The modules that compute are imported late, because they load numba."""
+        match tensor:
+            case Reshaped():
+                self._fill_reshaped(tensor, rows, columns, out)
+            case Joined():
+                self._fill_joined(tensor, rows, columns, out)
+            case Dequantised():
+                from ckptflow.values.dequantising import dequantise
+
+                dequantise(self, tensor, rows, columns, out.view(np.float32))
+            case Merged():
+                from ckptflow.values.merging import merge
+
+                merge(self, tensor, rows, columns, values := out.view(np.float32))
+                if tensor.magnitudes:
+                    values *= self._row_factors(tensor)[rows.start : rows.stop]
+
+    def _fill_reshaped(self, tensor: Reshaped, rows: range, columns: range, out: Array) -> None:
+        width = as_matrix(tensor.shape)[1]
+        window = out if len(columns) == width else np.empty((len(rows), width), out.dtype)
+        run = range(rows.start * width, rows.stop * width)
+        if len(tensor.inner.shape) == 1:
+            self.copy(tensor.inner, run, range(1), window.reshape(-1, 1))
+        else:
+            self.copy(tensor.inner, range(1), run, window.reshape(1, -1))
+        if window is not out:
+            out[...] = window[:, columns.start : columns.stop]
+
+    def _fill_joined(self, tensor: Joined, rows: range, columns: range, out: Array) -> None:
+        dtype = kinds.read_as(tensor)
+        for part in tensor.parts:
+            height, width = as_matrix(part.tensor.shape)
+            if (down := overlap(rows, part.top, height)) and (across := overlap(columns, part.left, width)):
+                if kinds.read_as(part.tensor) == dtype:
+                    self.copy(part.tensor, down[1], across[1], out[down[0], across[0]])
+                else:
+                    out[down[0], across[0]] = self.floats(part.tensor, down[1], across[1]).view(np.uint32)

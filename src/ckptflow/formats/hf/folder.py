@@ -2,8 +2,10 @@
 
 import re
 from codecs import BOM_UTF8
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,14 +15,16 @@ from ckptflow.containers.sniff import container_of, refuse_placeholder
 from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit, damaged
 from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim
-from ckptflow.formats.hf.config import read_config
 from ckptflow.plan.output import Planned, WeightFile
 from ckptflow.records.checkpoint import Checkpoint, Listing
-from ckptflow.records.documents import to_json
+from ckptflow.records.documents import read_mapping, to_json
+from ckptflow.system.stamps import Stamp, stamp_of
+from ckptflow.values.contents import Contents
 
 CONFIG, INDEX = "config.json", ".index.json"
-MAX_INDEX_BYTES = 32 << 20
+MAX_INDEX_BYTES = 64 << 20
 MAX_SHARDS = 99_999
+SHARD_TENSORS = 50_000  # keeps a header within the 100 MB that safetensors reads, whatever the names
 # In the order that transformers tries them.
 ENTRY_POINTS = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
 _SAME_SAVE = "take the index and every shard from the same save"
@@ -37,7 +41,22 @@ def travels(name: str) -> bool:
     return re.fullmatch(r"[^./][^/]*\.py|\w*processor_config\.json", name) is not None
 
 
+@lru_cache(maxsize=2)
+def _parse_config(path: Path, _stamp: Stamp) -> dict[str, Any]:
+    refuse_placeholder(path)
+    return read_mapping(path)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    return deepcopy(_parse_config(path, stamp_of(path)))
+
+
 def _weight_map(path: Path) -> dict[str, str]:
+    return _parse_index(path, stamp_of(path))
+
+
+@lru_cache(maxsize=1)
+def _parse_index(path: Path, _stamp: Stamp) -> dict[str, str]:
     refuse_placeholder(path)
     check_limit(path, "the index's length", path.stat().st_size, MAX_INDEX_BYTES)
     content = path.read_bytes().removeprefix(BOM_UTF8)
@@ -50,7 +69,8 @@ def _weight_map(path: Path) -> dict[str, str]:
     check_limit(path, "the shard count", len(shards), MAX_SHARDS)
     if outside := [name for name in shards if _OUTSIDE.search(name.removeprefix("./"))]:
         raise InputError(f"{path}: names {min(outside)!r}, which is outside its folder; keep the shards beside it")
-    return {name: shard_name.removeprefix("./") for name, shard_name in weight_map.items()}
+    plain = {name: name.removeprefix("./") for name in shards}  # one string for each shard, not for each tensor
+    return {name: plain[shard_name] for name, shard_name in weight_map.items()}
 
 
 def _entry_point(listing: Listing, named: str | None) -> str | None:
@@ -66,7 +86,7 @@ def _entry_point(listing: Listing, named: str | None) -> str | None:
         is_index = name.endswith(Path(named).suffix + INDEX) and not name.startswith(".")
         if is_index and named in _weight_map(listing.fetch(name)).values():
             return name
-    if re.fullmatch(r"lit-llama\.pth|consolidated\.\d+\.pth", named):
+    if re.fullmatch(r"lit-llama\.pth|consolidated\.(\d+\.pth|safetensors)", named):
         return None
     if container_of(path := listing.fetch(named)) in ("gguf", "flat"):
         return None
@@ -104,12 +124,17 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Stored]:
     return tensors
 
 
+def read_source(checkpoint: Checkpoint) -> Contents:
+    """The plain model that the files amount to."""
+    return Contents(read_config(Path(checkpoint.configs[CONFIG])), dict(read_tensors(checkpoint)))
+
+
 def shard(tensors: list[Planned], max_bytes: int) -> tuple[list[WeightFile], dict[str, bytes]]:
     """The weight files, and their index if there are several."""
     groups: list[list[Planned]] = []
     room = 0
     for tensor in tensors:
-        if tensor.entry.size > room or not groups:
+        if tensor.entry.size > room or not groups or len(groups[-1]) == SHARD_TENSORS:
             groups.append([])
             room = max_bytes
         groups[-1].append(tensor)
