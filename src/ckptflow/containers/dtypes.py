@@ -20,6 +20,27 @@ DTYPES = {
     "bfloat16": DType(2, "BF16", "BFloat16Storage", ggml=30),
     "q8_0": DType(34, ggml=8, block=32),
     "q4_0": DType(18, ggml=2, block=32),
+    "q4_1": DType(20, ggml=3, block=32),
+    "q5_0": DType(22, ggml=6, block=32),
+    "q5_1": DType(24, ggml=7, block=32),
+    "q2_k": DType(84, ggml=10, block=256),
+    "q3_k": DType(110, ggml=11, block=256),
+    "q4_k": DType(144, ggml=12, block=256),
+    "q5_k": DType(176, ggml=13, block=256),
+    "q6_k": DType(210, ggml=14, block=256),
+    "iq1_s": DType(50, ggml=19, block=256),
+    "iq1_m": DType(56, ggml=29, block=256),
+    "iq2_xxs": DType(66, ggml=16, block=256),
+    "iq2_xs": DType(74, ggml=17, block=256),
+    "iq2_s": DType(82, ggml=22, block=256),
+    "iq3_xxs": DType(98, ggml=18, block=256),
+    "iq3_s": DType(110, ggml=21, block=256),
+    "iq4_nl": DType(18, ggml=20, block=32),
+    "iq4_xs": DType(136, ggml=23, block=256),
+    "tq1_0": DType(54, ggml=34, block=256),
+    "tq2_0": DType(66, ggml=35, block=256),
+    "mxfp4": DType(17, ggml=39, block=32),
+    "nvfp4": DType(36, ggml=40, block=64),
     "int64": DType(8, "I64", "LongStorage"),
     "int32": DType(4, "I32", "IntStorage"),
     "int16": DType(2, "I16", "ShortStorage"),
@@ -29,13 +50,14 @@ DTYPES = {
     "uint16": DType(2, "U16"),
     "uint8": DType(1, "U8", "ByteStorage"),
     "bool": DType(1, "BOOL", "BoolStorage"),
-    # Known only so that a quantised source is refused by name.
     "float8_e4m3fn": DType(1, "F8_E4M3"),
     "float8_e5m2": DType(1, "F8_E5M2"),
 }
 FLOATS = ("float32", "float16", "bfloat16")
-QUANTISED = ("q8_0", "q4_0")
+QUANTISED = tuple(name for name, dtype in DTYPES.items() if dtype.block > 1)  # ggml's types of tensor
 REAL = (*FLOATS, "float64", *QUANTISED)
+# What a user can ask for. Each is a recipe that gives different tensors different types.
+GGUF_RECIPES = ("q8_0", "q4_0")
 
 
 def byte_size(dtype: str, shape: Sequence[int]) -> int:

@@ -4,6 +4,7 @@ The reader is ours because the `gguf` package's takes seconds over a vocabulary,
 """
 
 import io
+import re
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
@@ -31,6 +32,21 @@ _ALIGNMENT = 32
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _DTYPE_NAMES = {dtype.ggml: name for name, dtype in DTYPES.items()}
+_PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
+# llama.cpp insists on these types. Any other whole number is a count, which it wants unsigned.
+_INTEGER_TYPES = {"split.no": "UINT16", "split.count": "UINT16", "split.tensors.count": "INT32"}
+
+
+def part_names(stem: str, count: int) -> list[str]:
+    """llama.cpp finds the other parts of a split file by these names."""
+    return [f"{stem}-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1)]
+
+
+def split_names(name: str) -> list[str]:
+    """All the parts of the split file that `name` belongs to; itself alone if it is named like no part."""
+    match = _PART.fullmatch(name)
+    names = part_names(match[1], int(match[2])) if match else []
+    return names if name in names else [name]
 
 
 class _Cursor:
@@ -79,8 +95,7 @@ class _Cursor:
 
             label = next((known.name for known in GGMLQuantizationType if known == kind), f"unknown type {kind}")
             raise InputError(
-                f"{self.path}: {name} is {label}; only F32, F16, BF16, Q8_0 and Q4_0 can be read. "
-                "Convert from the unquantised model"
+                f"{self.path}: {name} is {label}, which the gguf package cannot decode; convert the unquantised model"
             )
         if not shape or shape[-1] % DTYPES[_DTYPE_NAMES[kind]].block:
             raise damaged(self.path, f"{name} has the impossible shape {list(shape)}")
@@ -134,10 +149,13 @@ class GgufWriter(Writer):
         import numpy as np
 
         fields, header = dict(metadata), io.BytesIO()
-        writer = gguf.GGUFWriter(None, fields.pop("general.architecture"))
+        writer = gguf.GGUFWriter(None, fields.pop("general.architecture", ""))
+        if "general.architecture" not in metadata:  # a later part of a split file
+            writer.kv_data[0].clear()
         for key, value in sorted(fields.items()):
-            # llama.cpp insists on unsigned counts; the package would make a plain int signed.
-            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            kind = gguf.GGUFValueType.get_type(value)
+            if type(value) is int:
+                kind = gguf.GGUFValueType[_INTEGER_TYPES.get(key, "INT32" if value < 0 else "UINT32")]
             writer.add_key_value(key, value, kind)
         for entry in entries:
             stored_as = gguf.GGMLQuantizationType(DTYPES[entry.dtype].ggml or 0)

@@ -3,17 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import float32, int32, uint32
 
 from ckptflow.containers.dtypes import DTYPES, QUANTISED
 from ckptflow.encodings.bits import LIBRARY_CODEC, Array, Codec, bfloat16_of, bits_type
+from ckptflow.encodings.compiler import kernel
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
-_bfloat16_of: Any = _kernel(bfloat16_of)
+_bfloat16_of: Any = kernel(bfloat16_of)
 
 
-@_kernel
+@kernel
 def _float16_of(value: float32) -> uint32:
     """In integers, because numba has no float16 on a CPU. Without branches, so that loops vectorise."""
     bits = float32(value).view(uint32)
@@ -24,7 +23,7 @@ def _float16_of(value: float32) -> uint32:
     return uint32(min(rounded, uint32(0x7C00)) | uint32(bits >> 16 & 0x8000))
 
 
-@_kernel
+@kernel
 def _from_float16(bits: Array, out: Array) -> None:
     for n in range(bits.size):
         size = uint32((bits[n] & 0x7FFF) << 13)
@@ -34,25 +33,25 @@ def _from_float16(bits: Array, out: Array) -> None:
         out[n] = uint32(found | uint32((bits[n] & 0x8000) << 16)).view(float32)
 
 
-@_kernel
+@kernel
 def _from_bfloat16(bits: Array, out: Array) -> None:
     for n in range(bits.size):
         out[n] = uint32(bits[n] << 16).view(float32)
 
 
-@_kernel
+@kernel
 def _to_float16(values: Array, out: Array) -> None:
     for n in range(values.size):
         out[n] = _float16_of(values[n])
 
 
-@_kernel
+@kernel
 def _to_bfloat16(values: Array, out: Array) -> None:
     for n in range(values.size):
         out[n] = _bfloat16_of(float32(values[n]).view(uint32))
 
 
-@_kernel
+@kernel
 def _put_scale(scale: float32, out: Array, block: int) -> float32:
     """Stores a block's scale, and returns what to multiply its values by."""
     half = _float16_of(scale)
@@ -63,7 +62,7 @@ def _put_scale(scale: float32, out: Array, block: int) -> float32:
 # The quantisers take one block a row. A constant 32 would make the compiler unroll their loops and not vectorise them.
 
 
-@_kernel
+@kernel
 def _to_q8_0(values: Array, out: Array) -> None:
     bits, size = values.view(int32), values.shape[1]
     for block in range(len(values)):
@@ -78,7 +77,7 @@ def _to_q8_0(values: Array, out: Array) -> None:
             out[block, n + 2] = int32(value + np.copysign(float32(0.49999997), value))
 
 
-@_kernel
+@kernel
 def _to_q4_0(values: Array, out: Array) -> None:
     bits, size = values.view(int32), values.shape[1]
     levels = np.empty(size, np.uint8)
@@ -94,7 +93,7 @@ def _to_q4_0(values: Array, out: Array) -> None:
             out[block, n + 2] = levels[n] | levels[n + 16] << 4
 
 
-@_kernel
+@kernel
 def _from_q8_0(blocks: Array, scales: Array, out: Array) -> None:
     for block in range(len(out)):
         scale = scales[block]
@@ -102,7 +101,7 @@ def _from_q8_0(blocks: Array, scales: Array, out: Array) -> None:
             out[block, n] = scale * float32(np.int8(blocks[block, n + 2]))
 
 
-@_kernel
+@kernel
 def _from_q4_0(blocks: Array, scales: Array, out: Array) -> None:
     for block in range(len(out)):
         scale = scales[block]

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ckptflow.containers import gguf
-from ckptflow.containers.dtypes import DTYPES, FLOATS, QUANTISED
+from ckptflow.containers.dtypes import DTYPES, FLOATS, GGUF_RECIPES
 from ckptflow.containers.sniff import container_of
 from ckptflow.containers.stored import Stored
 from ckptflow.errors import InputError
@@ -17,7 +17,7 @@ from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.settings import Target
 
 FILE = "model.gguf"
-HELD_DTYPES = (*FLOATS, *QUANTISED)
+HELD_DTYPES = (*FLOATS, *GGUF_RECIPES)
 FILE_TYPES = {"float32": 0, "float16": 1, "q4_0": 2, "q8_0": 7, "bfloat16": 32}
 QUANTISATION_VERSION = 2
 
@@ -50,7 +50,7 @@ def plan_files(index: Index, target: Target, views: dict[str, View], metadata: d
         for name, view in views.items()
     ]
     general, notes = {"general.file_type": FILE_TYPES[tensors[0].dtype]}, []
-    if target.dtype in QUANTISED:
+    if target.dtype in GGUF_RECIPES:
         general = {"general.file_type": FILE_TYPES[target.dtype], "general.quantization_version": QUANTISATION_VERSION}
         if odd := sum(tensor.dtype == "float16" for tensor in tensors):
             notes.append(f"{odd} tensors are float16, because their rows do not divide into blocks of 32")
