@@ -1,0 +1,1 @@
+"""Adapters, as updates to the tensors of their base."""
