@@ -3,13 +3,13 @@
 The stages are imported on use, so that `import ckptflow` and `ckptflow --help` stay quick.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from os import PathLike, fspath
-from os.path import expanduser, ismount
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, overload
 
-from ckptflow.errors import InputError, own_errors
+from ckptflow.errors import own_errors
 
 if TYPE_CHECKING:
     from ckptflow.records.checkpoint import Source
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ckptflow.verification.record import Record
 
 Place = str | PathLike[str]
-Progress = Callable[[int, int], object]  # bytes written so far, and in all
+Progress = Callable[[int, int], object]  # how much is done, and how much there is in all
 
 
 class Conversion(NamedTuple):
@@ -26,73 +26,128 @@ class Conversion(NamedTuple):
     manifest: "Manifest"
     verification: "Record"
     usage: str  # the line of code that loads the result
+    notes: Sequence[str] = ()  # on this call; those on the result are in its manifest
 
 
-def _download(source: Place, tokenizer: Place | None) -> "Source":
+def _ignore(*_: object) -> None: ...
+
+
+def _download(source: Place, tokenizer: Place | None, base: Place | None) -> "Source":
     from ckptflow.sources import parse_address
     from ckptflow.stages.download import download
 
-    tokenizer_address = parse_address(fspath(tokenizer)) if tokenizer else None
-    return download(parse_address(fspath(source)), tokenizer_address, identify=False)
+    tokenizer_address, base_address = (parse_address(fspath(place)) if place else None for place in (tokenizer, base))
+    return download(parse_address(fspath(source)), tokenizer_address, base=base_address, identify=False)
 
 
+class _ConvertOptions(TypedDict, total=False):
+    verify: str
+    tokenizer: Place | None
+    base: Place | None
+    overrides: Mapping[str, object] | None
+    max_shard_size: int | str | None
+    imatrix: Place | None
+    name: str | None
+    card: Mapping[str, object] | None
+    threads: int | None
+    progress: Progress
+    on_result: Callable[[Conversion], object]
+
+
+@overload
+def convert(
+    source: Place, to: str, output: Place, *, dtype: str = ..., **options: Unpack[_ConvertOptions]
+) -> Conversion: ...
+@overload
+def convert(
+    source: Place, to: str, output: Place, *, dtype: list[str] | tuple[str, ...], **options: Unpack[_ConvertOptions]
+) -> list[Conversion]: ...
 def convert(
     source: Place,
     to: str,
     output: Place,
     *,
-    dtype: str = "native",
+    dtype: str | Sequence[str] = "native",
     verify: str = "full",
     tokenizer: Place | None = None,
+    base: Place | None = None,
     overrides: Mapping[str, object] | None = None,
     max_shard_size: int | str | None = None,
+    imatrix: Place | None = None,
+    name: str | None = None,
+    card: Mapping[str, object] | None = None,
     threads: int | None = None,
-    progress: Progress = lambda done, total: None,
-) -> Conversion:
-    """Convert `source` into the folder `output`, which appears only once it is whole and verified."""
+    progress: Progress = _ignore,
+    on_result: Callable[[Conversion], object] = _ignore,
+) -> Conversion | list[Conversion]:
+    """Convert `source` into the folder `output`, which appears only once it is whole and verified.
+
+    Given a list of dtypes, it makes one result for each, in `output/<dtype>`, and returns a list.
+    """
     from ckptflow.formats import FORMATS
     from ckptflow.records.manifest import read_manifest
-    from ckptflow.stages import options, publish
+    from ckptflow.stages import destination, options
     from ckptflow.stages.load import load
+    from ckptflow.stages.occupant import Occupant
+    from ckptflow.stages.provenance import digesting
+    from ckptflow.stages.publish import publish_over, staging_beside
     from ckptflow.stages.remap import remap
     from ckptflow.stages.save import save
     from ckptflow.stages.verify import verify as verify_staged
     from ckptflow.system.machine import usable_threads
 
-    target, level = options.parse_target(to, dtype, max_shard_size), options.parse_level(verify)
+    dtypes, is_list = options.parse_dtypes(dtype)
+    parsed = (options.parse_target(to, one, max_shard_size, imatrix=imatrix, name=name, card=card) for one in dtypes)
+    targets, level = list(dict.fromkeys(parsed)), options.parse_level(verify)
     settings, threads = options.parse_overrides(overrides or {}), usable_threads(threads)
-    with own_errors():
-        folder = Path(expanduser(output)).resolve()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
-        if Path.cwd().is_relative_to(folder) or ismount(folder):
-            raise InputError(f"{folder}: is in use as a working folder or mount point; name a new folder inside it")
-        found = _download(source, tokenizer)
-        publish.check_replaceable(folder, found)
+    results = []
+    with own_errors(), ExitStack() as stack:
+        options.parse_file(imatrix, "the imatrix")
+        places = destination.places(fspath(output), targets, by_dtype=is_list)
+        found = _download(source, tokenizer, base)
+        occupants = [Occupant(options.parse_path(place)) for place in places]
+        stagings = [stack.enter_context(staging_beside(occupant.folder)) for occupant in occupants]
+        digested = stack.enter_context(digesting(found, targets))
         index = load(found, settings)
-        plan = remap(index, target)
-        with publish.staging_beside(folder) as staged:
-            save(index, plan, staged, threads, progress)
+        plans = [remap(index, target) for target in targets]  # every refusal comes before the first write
+        for occupant in occupants:
+            occupant.check_replaceable(found)
+        for place, occupant, staged, plan in zip(places, occupants, stagings, plans, strict=True):
+            save(index, plan, staged, threads, progress, digested=digested)
             record = verify_staged(index, plan, staged, level, threads)
-            publish.publish(staged, folder, found)
-        manifest = read_manifest(folder)
-    return Conversion(folder, manifest, record, FORMATS[target.format].usage(fspath(output), manifest.model))
+            manifest = read_manifest(staged)
+            notes = options.unused_notes(plan.target, imatrix=imatrix, name=name, card=card)
+            notes += destination.replacement_notes(occupant.manifest(), manifest)
+            publish_over(occupant, staged, found)
+            usage = FORMATS[plan.target.format].usage(place, manifest.model)
+            results.append(Conversion(occupant.folder, manifest, record, usage, notes))
+            on_result(results[-1])
+    return results if is_list else results[0]
 
 
+@own_errors()
 def inspect(
-    source: Place, *, tokenizer: Place | None = None, overrides: Mapping[str, object] | None = None
+    source: Place,
+    *,
+    tokenizer: Place | None = None,
+    base: Place | None = None,
+    overrides: Mapping[str, object] | None = None,
 ) -> "Inspection":
     """What `source` is and which formats can hold it, from its headers alone."""
     from ckptflow.stages.inspect import inspect_source
     from ckptflow.stages.options import parse_overrides
 
     settings = parse_overrides(overrides or {})
-    return inspect_source(_download(source, tokenizer), settings)
+    return inspect_source(_download(source, tokenizer, base), settings)
 
 
+@own_errors()
 def verify(
     source: Place,
     converted: Place,
     *,
     tokenizer: Place | None = None,
+    base: Place | None = None,
     overrides: Mapping[str, object] | None = None,
     threads: int | None = None,
 ) -> "Record":
@@ -103,7 +158,11 @@ def verify(
     from ckptflow.stages.options import parse_overrides
     from ckptflow.stages.verify import verify_foreign
     from ckptflow.system.machine import usable_threads
+    from ckptflow.system.stamps import Watch
 
     settings = parse_overrides(overrides or {})
-    index = load(_download(source, tokenizer), settings)
-    return verify_foreign(index, files_of(parse_address(fspath(converted))), usable_threads(threads))
+    found, result = _download(source, tokenizer, base), files_of(parse_address(fspath(converted)))
+    watch = Watch([*found.checkpoint.paths, *result.paths])
+    record = verify_foreign(load(found, settings), result, usable_threads(threads))
+    watch.confirm()
+    return record

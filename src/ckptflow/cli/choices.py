@@ -28,7 +28,8 @@ def dtypes() -> str:
 
     extras = {name: [dtype for dtype in found.dtypes if dtype not in FLOATS] for name, found in FORMATS.items()}
     sentences = (f" For {name} also {', '.join(dtypes)}." for name, dtypes in extras.items() if dtypes)
-    return f"native (the default: as in the source), {', '.join(FLOATS)}.{''.join(sentences)}"
+    several = "A list such as A,B writes DIR/A and DIR/B."
+    return f"native (the default: as in the source), {', '.join(FLOATS)}.{''.join(sentences)} {several}"
 
 
 def shard_sizes() -> str:

@@ -8,12 +8,18 @@ from typing import Any
 import click
 
 from ckptflow import api
-from ckptflow.cli import choices, display
+from ckptflow.cli import choices, display, progress
 from ckptflow.errors import InputError, VerificationError, exit_on_error
+from ckptflow.system.caches import use_writable_cache
 from ckptflow.system.process import act_as_command
 from ckptflow.version import __version__
 
 _tokenizer = click.option("--tokenizer", metavar="SOURCE", help="Use this tokenizer instead of the source's own.")
+_base = click.option(
+    "--base",
+    metavar="SOURCE",
+    help="An adapter's base (default: the one that it names), or the config and tokenizer of a sharded checkpoint.",
+)
 _overrides = click.option(
     "--set",
     "assignments",
@@ -26,9 +32,12 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obj
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *arguments: Any, **settings: Any) -> Any:
         act_as_command()
-        with exit_on_error():
+        return super().main(*arguments, **settings)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with exit_on_error(click.ClickException, click.exceptions.Exit):
             return super().invoke(ctx)
 
 
@@ -40,7 +49,8 @@ def _parsed(assignments: tuple[str, ...]) -> dict[str, str]:
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="ckptflow")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Convert language-model checkpoints between formats, and prove each result right.
 
     \b
@@ -50,21 +60,34 @@ def main() -> None:
       ckptflow verify hf://distilbert/distilgpt2 out
       ckptflow init && ckptflow run ckptflow.yaml
 
-    Exit status: 0 done, 1 verification failed, 2 bad input or refusal.
+    Exit status: 0 done; 1 the result differs from its source; 2 bad input, a refusal or a lack of resources; 3 a bug.
     """
+    # A workflow's jobs may run on other machines, which share its folder but not its temporary one.
+    use_writable_cache(Path(".ckptflow/cache") if ctx.invoked_subcommand == "run" else None)
 
 
 @main.command()
 @click.argument("source")
 @click.option("--to", required=True, metavar="FORMAT", cls=choices.LazyHelp, describe=choices.formats)
-@click.option("--dtype", default="native", metavar="DTYPE", cls=choices.LazyHelp, describe=choices.dtypes)
+@click.option("--dtype", "dtypes", multiple=True, metavar="DTYPE", cls=choices.LazyHelp, describe=choices.dtypes)
 @click.option("--verify", default="full", metavar="LEVEL", help="full (default), tensors or none.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an earlier result.")
+@_base
 @_tokenizer
 @_overrides
 @click.option("--max-shard-size", metavar="SIZE", cls=choices.LazyHelp, describe=choices.shard_sizes)
+@click.option(
+    "--imatrix", metavar="FILE", help="An importance matrix from llama-imatrix, to guide a gguf quantisation."
+)
+@click.option("--name", metavar="NAME", help="The model's name, to be stored in a gguf.")
+@click.option(
+    "--card",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Model-card metadata to be stored in a gguf, such as license=mit, base_model=ORG/REPO or tags=a,b.",
+)
 @_threads
-def convert(assignments: tuple[str, ...], **options: Any) -> None:
+def convert(dtypes: tuple[str, ...], assignments: tuple[str, ...], card: tuple[str, ...], **options: Any) -> None:
     """Convert one model.
 
     SOURCE is a file or folder, hf://ORG/REPO[@REVISION][/PATH] or an https URL.
@@ -72,32 +95,37 @@ def convert(assignments: tuple[str, ...], **options: Any) -> None:
     \b
     Examples:
       ckptflow convert hf://openai-community/gpt2 --to llmc --dtype bfloat16 -o gpt2-llmc
+      ckptflow convert ./my-model --to gguf --dtype bfloat16,q8_0 -o release
       ckptflow convert out/lit-llama.pth --to hf --set heads=16 -o my-model
     """
-    with display.progress(verifies=options["verify"].lower() != "none") as progress:
-        result = api.convert(**options, overrides=_parsed(assignments), progress=progress)
-    display.conversion(result)
+    from ckptflow.stages.options import parse_card_assignments
+
+    options |= {"dtype": ",".join(dtypes or ["native"]), "overrides": _parsed(assignments)}
+    with progress.writing() as writing:
+        api.convert(**options, card=parse_card_assignments(card), progress=writing, on_result=display.conversion)
 
 
 @main.command()
 @click.argument("source")
+@_base
 @_tokenizer
 @_overrides
 @_json
-def inspect(source: str, tokenizer: str | None, assignments: tuple[str, ...], as_json: bool) -> None:
+def inspect(assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Show what a checkpoint is, and which formats can hold it.
 
     \b
     Example:
       ckptflow inspect checkpoints/model_00020000.bin
     """
-    found = api.inspect(source, tokenizer=tokenizer, overrides=_parsed(assignments))
+    found = api.inspect(**options, overrides=_parsed(assignments))
     (display.as_json if as_json else display.inspection)(found)
 
 
 @main.command()
 @click.argument("source")
 @click.argument("converted")
+@_base
 @_tokenizer
 @_overrides
 @_threads
@@ -143,7 +171,7 @@ def run(config: Path, arguments: tuple[str, ...]) -> None:
 
     if config.suffix in (".yaml", ".yml"):
         read_mapping(config)  # Snakemake's own message for a syntax error names neither file nor line
-    os.execv(sys.executable, snakemake_command(config, arguments))
+    os.execve(sys.executable, snakemake_command(config, arguments), os.environ | {"CKPTFLOW_BRIEF": "1"})
 
 
 @main.command()

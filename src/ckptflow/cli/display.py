@@ -1,46 +1,15 @@
-"""What the commands print. Results go to standard output, and progress to standard error."""
+"""What the commands print on standard output."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ckptflow.api import Conversion, Progress
+from ckptflow.api import Conversion
 from ckptflow.records.units import readable_size
 
 if TYPE_CHECKING:
     from ckptflow.stages.inspect import Inspection
     from ckptflow.verification.record import Record
-
-_LOG_STEPS = 4
-
-
-@contextmanager
-def progress(*, verifies: bool) -> Iterator[Progress]:
-    """A bar on a terminal; in a log, a few plain lines."""
-    bar: Any = None
-    logged = 0
-
-    def show(done: int, total: int) -> None:
-        nonlocal bar, logged
-        if sys.stderr.isatty():
-            if bar is None:
-                from tqdm import tqdm
-
-                bar = stack.enter_context(tqdm(desc="writing", total=total, unit="B", unit_scale=True))
-            bar.update(done - bar.n)
-        elif (step := done * _LOG_STEPS // max(total, 1)) > logged:
-            logged = step
-            click.echo(f"wrote {readable_size(done)} of {readable_size(total)}", err=True)
-        if done == total:
-            stack.close()
-            if verifies:
-                click.echo("checking the result", err=True)
-
-    with ExitStack() as stack:
-        yield show
 
 
 def as_json(record: object) -> None:
@@ -58,8 +27,9 @@ def verification(record: "Record") -> None:
 
 
 def conversion(result: Conversion) -> None:
-    click.echo(f"{result.folder}: {result.manifest.target.format}, {readable_size(result.manifest.size)}")
-    for note in result.manifest.notes:
+    target = result.manifest.target
+    click.echo(f"{result.folder}: {target.format} in {target.dtype}, {readable_size(result.manifest.size)}")
+    for note in (*result.notes, *result.manifest.notes):
         click.echo(f"note: {note}")
     verification(result.verification)
     click.echo(result.usage)

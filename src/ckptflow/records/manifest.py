@@ -7,7 +7,7 @@ import msgspec
 
 from ckptflow.errors import InputError
 from ckptflow.records.checkpoint import Origin
-from ckptflow.records.digests import FileIdentity, identify
+from ckptflow.records.digests import FileIdentity, identify, new_digest
 from ckptflow.records.documents import read_record
 from ckptflow.records.settings import Level, Overrides, Target
 from ckptflow.version import __version__
@@ -28,6 +28,7 @@ class Manifest(msgspec.Struct, frozen=True):
     notes: list[str]  # what the format could not hold
     verification: Level = "none"
     base_source: Origin | None = None  # an adapter's base, or where a sharded checkpoint's config came from
+    xxh3_128: str | None = None  # of the fields above but `verification`, so that an edit to this file shows too
 
     @property
     def size(self) -> int:
@@ -39,6 +40,22 @@ def read_manifest(folder: Path) -> Manifest:
     if manifest.schema_version > SCHEMA_VERSION:
         raise InputError(f"{folder / MANIFEST}: written by a later ckptflow; upgrade to read it")
     return manifest
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    content = {key: value for key, value in fields.items() if key not in ("verification", "xxh3_128")}
+    return new_digest(msgspec.json.encode(content, order="sorted")).hexdigest()
+
+
+def sealed(manifest: Manifest) -> Manifest:
+    """With its own digest."""
+    return msgspec.structs.replace(manifest, xxh3_128=_digest(msgspec.json.decode(msgspec.json.encode(manifest))))
+
+
+def is_unedited(path: Path) -> bool:
+    """Of a manifest that `read_manifest` accepts. Those of version 0.1.0 have no digest, and are taken on trust."""
+    fields = msgspec.json.decode(path.read_bytes())
+    return fields.get("xxh3_128") in (None, _digest(fields))
 
 
 def portable(target: Target) -> Target:

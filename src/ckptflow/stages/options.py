@@ -8,33 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ckptflow.containers.dtypes import FLOATS
-from ckptflow.errors import InputError, RefusalError, unknown
+from ckptflow.errors import InputError, unknown
 from ckptflow.formats import FORMATS
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
+from ckptflow.stages.spellings import parse_dtype, parse_format
 
-DTYPES = ("native", *dict.fromkeys(dtype for found in FORMATS.values() for dtype in found.dtypes))
 _WITHOUT_IMATRIX = ("native", *FLOATS, "q8_0")  # rounded to the nearest value, with no search to guide
 _CARD_LISTS = ("base_model", "datasets", "language", "metrics", "tags")
-_DTYPE_SPELLINGS = {
-    **{name: name for name in DTYPES},
-    **dict.fromkeys(("fp32", "f32", "float"), "float32"),
-    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
-    "bf16": "bfloat16",
-}
-
-
-def parse_format(word: object) -> str:
-    spellings = {name.replace("-", ""): name for name in FORMATS} | {"huggingface": "hf"}
-    if name := spellings.get(re.sub(r"[-_. ]", "", str(word).lower())):
-        return name
-    raise unknown("format", word, FORMATS)
-
-
-def parse_dtype(word: object) -> str:
-    if name := _DTYPE_SPELLINGS.get(str(word).strip().lower().removeprefix("torch.")):
-        return name
-    raise unknown("dtype", word, DTYPES)
 
 
 def parse_level(word: object) -> Level:
@@ -102,6 +83,27 @@ def parse_path(word: str | PathLike[str]) -> Path:
     return Path(expanduser(word)).resolve()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
 
 
+def parse_dtypes(dtype: str | Iterable[str]) -> tuple[list[str], bool]:
+    """The words, and whether they were given as a list. `q8_0,` is a list of one."""
+    if isinstance(dtype, Iterable) and not isinstance(dtype, str):
+        dtype = f"{','.join(map(str, dtype))},"
+    if not (words := _items(dtype)):
+        raise InputError("no dtype is named; name one or more, or leave the setting out for `native`")
+    return words, "," in str(dtype)
+
+
+def parse_file(word: str | PathLike[str] | None, role: str) -> Path | None:
+    if word and not parse_path(word).is_file():
+        raise InputError(f"{word}: no such file; {role} must be a file on this machine")
+    return parse_path(word) if word else None
+
+
+def unused_notes(target: Target, **given: object) -> list[str]:
+    """On the settings that `parse_target` dropped."""
+    unused = [key for key, value in given.items() if value and not getattr(target, key)]
+    return [f"`{key}` has no effect on {target.format} in {target.dtype}" for key in unused]
+
+
 def parse_target(
     format: object,
     dtype: object = "native",
@@ -112,9 +114,8 @@ def parse_target(
     card: Mapping[str, object] | None = None,
 ) -> Target:
     """Each setting is dropped where it changes no byte, so that it cannot cause a rebuild there."""
-    chosen, dtype_name = FORMATS[parse_format(format)], parse_dtype(dtype)
-    if dtype_name not in ("native", *chosen.dtypes):
-        raise RefusalError(f"{chosen.name} cannot hold {dtype_name}; it holds {', '.join(chosen.dtypes)}")
+    chosen = FORMATS[parse_format(format)]
+    dtype_name = parse_dtype(dtype, chosen)
     shard_bytes = DEFAULT_SHARD_BYTES if max_shard_size is None else parse_size(max_shard_size)
     if chosen.name != "gguf":
         return Target(chosen.name, dtype_name, shard_bytes if chosen.sharded else DEFAULT_SHARD_BYTES)

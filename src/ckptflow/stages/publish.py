@@ -1,71 +1,26 @@
 """The end of stage 5: put a finished folder in its place, whole or not at all."""
 
-import ctypes
 import errno
-import os
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ckptflow.errors import InputError, ResourceError, own_errors, some
+from ckptflow.errors import ResourceError, own_errors
 from ckptflow.records.checkpoint import Source
-from ckptflow.records.digests import identify
-from ckptflow.records.manifest import MANIFEST, read_manifest
+from ckptflow.records.manifest import MANIFEST
+from ckptflow.stages.occupant import Occupant
+from ckptflow.system.folders import exchange, files_under, flush, nearest_existing, remove_tree
 from ckptflow.system.locks import exclusive
 
-ASIDE = ".previous"  # marks the old result between the two renames of a swap that is not atomic
-_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+# Where a swap takes several steps, these endings tell the next run how far a killed one came.
+ASIDE = ".previous"  # the old result, which is put back
+READY = ".ready"  # the new result, verified, which goes in once the old one is deleted
 
 
-def _files(folder: Path) -> set[str]:
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return {str(path.relative_to(folder)) for path in paths if not path.name.startswith((".DS_Store", f".{MANIFEST}."))}
-
-
-def _as_written(folder: Path) -> set[str]:
-    """The files that are still what the manifest says. It was written last, so only a later one needs reading."""
-    try:
-        files, written = read_manifest(folder).files, (folder / MANIFEST).stat().st_ctime_ns
-    except (InputError, FileNotFoundError):
-        return set()
-    paths = {name: folder / name for name in files if (folder / name).is_file()}
-    same = (name for name, path in paths.items() if path.stat().st_ctime_ns < written or identify(path) == files[name])
-    return {MANIFEST, *same}
-
-
-@own_errors()
 def check_replaceable(folder: Path, source: Source, owned: Collection[str] = ()) -> None:
     """A folder may be replaced only if it holds nothing but what its manifest describes, or `owned` names."""
-    if not os.path.lexists(folder):
-        return
-    if not folder.is_dir() or folder.is_symlink():
-        raise InputError(f"{folder}: is a file or a link, not a folder of ours; move it away or choose another place")
-    real = folder.resolve()
-    for path in source.checkpoint.paths:
-        if path.resolve().is_relative_to(real) or path.parent.resolve().is_relative_to(real):
-            raise InputError(f"{folder}: holds the source ({path.name}), which is never overwritten; choose another")
-    if (foreign := _files(folder) - set(owned)) and (foreign := foreign - _as_written(folder)):
-        raise InputError(
-            f"{folder}: holds files that ckptflow did not write, or that have changed since ({some(sorted(foreign))}); "
-            "move them away or choose another folder"
-        )
-
-
-def _flush(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swaps two folders in one step where the system and the file system can, which NFS cannot."""
-    libc, names = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
-    if hasattr(libc, "renameat2"):
-        return bool(libc.renameat2(_AT_FDCWD, names[0], _AT_FDCWD, names[1], _RENAME_EXCHANGE) == 0)
-    return hasattr(libc, "renamex_np") and libc.renamex_np(*names, _RENAME_SWAP) == 0
+    Occupant(folder, owned).check_replaceable(source)
 
 
 def share_a_mount(first: Path, second: Path) -> bool:
@@ -80,47 +35,88 @@ def share_a_mount(first: Path, second: Path) -> bool:
     return True
 
 
-def _aside(staged: Path) -> Path:
-    return staged.with_name(staged.name + ASIDE)
+def _marked(staged: Path, ending: str) -> Path:
+    return staged.with_name(staged.name + ending)
+
+
+def _delete_and_replace(folder: Path, ready: Path) -> None:
+    """The manifest goes last, so that whatever a kill leaves can still be told from a person's files."""
+    if folder.exists():
+        for path in sorted(files_under(folder), key=lambda path: path == folder / MANIFEST):
+            path.unlink()
+        shutil.rmtree(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    ready.rename(folder)
 
 
 @own_errors()
 def discard(staged: Path, folder: Path) -> None:
-    """Remove what an unfinished build left, and bring the previous result back if it was stopped in mid-swap."""
-    if _aside(staged).exists() and not folder.exists():
+    """Remove what an unfinished build left. If it was stopped in mid-swap, `folder` gets a whole result again."""
+    aside, ready = _marked(staged, ASIDE), _marked(staged, READY)
+    if aside.exists() and not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        _aside(staged).rename(folder)
-    for leftover in (staged, _aside(staged)):
-        if leftover.exists():
-            shutil.rmtree(leftover)
+        aside.rename(folder)
+    if ready.exists() and not Occupant(folder).foreign_files():
+        _delete_and_replace(folder, ready)
+    for leftover in (staged, aside, ready):
+        remove_tree(leftover)
+
+
+def _swap(staged: Path, folder: Path) -> None:
+    if exchange(staged, folder):
+        return
+    try:
+        folder.rename(_marked(staged, ASIDE))
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # A folder that came with a container's image, in an overlay's lower layer, can be deleted but not renamed.
+        _delete_and_replace(folder, staged.rename(_marked(staged, READY)))
+    else:
+        staged.rename(folder)
 
 
 @own_errors()
-def publish(staged: Path, folder: Path, source: Source, owned: Collection[str] = ()) -> None:
-    check_replaceable(folder, source, owned)
+def publish_over(occupant: Occupant, staged: Path, source: Source) -> None:
+    folder = occupant.folder
+    flush(staged)
+    occupant.check_replaceable(source)
     folder.parent.mkdir(parents=True, exist_ok=True)
     if folder.exists():
         shutil.copymode(folder, staged)  # it may be private on purpose
-    _flush(staged)
-    if not folder.exists():
+        _swap(staged, folder)
+    else:
         staged.rename(folder)
-    elif not _exchange(staged, folder):
-        folder.rename(_aside(staged))
-        staged.rename(folder)
-    _flush(folder.parent)
+    flush(folder.parent)
     discard(staged, folder)
+
+
+def publish(staged: Path, folder: Path, source: Source, owned: Collection[str] = ()) -> None:
+    publish_over(Occupant(folder, owned), staged, source)
+
+
+def _remove_empty_parents(folder: Path, kept: Path) -> None:
+    with suppress(OSError):
+        for parent in folder.parents[: folder.parents.index(kept)]:
+            parent.rmdir()
 
 
 @contextmanager
 def staging_beside(folder: Path) -> Iterator[Path]:
     """A place on the same file system for one conversion at a time. What a killed one left there is cleared."""
-    home = folder.with_name(f".{folder.name}.ckptflow-staging")
+    staged, lock = (folder.with_name(f".{folder.name}.ckptflow-{role}") for role in ("staging", "lock"))
     with ExitStack() as stack:
+        stack.callback(_remove_empty_parents, folder, existing := nearest_existing(folder.parent))
         try:
-            stack.enter_context(exclusive(home / "lock", wait=False))
+            stack.enter_context(exclusive(lock, wait=False, transient=True))
         except BlockingIOError:
             raise ResourceError(f"{folder}: another conversion is writing there; wait for it to end") from None
-        stack.callback(shutil.rmtree, home)
-        stack.callback(discard, home / "staged", folder)
-        discard(home / "staged", folder)
-        yield home / "staged"
+        except OSError as error:
+            cause = error.strerror if existing.is_dir() else "it is not a folder"
+            raise ResourceError(
+                f"{folder}: the result is made beside this folder, but {existing} cannot be written to ({cause}); "
+                "choose another place"
+            ) from error
+        stack.callback(discard, staged, folder)
+        discard(staged, folder)
+        yield staged

@@ -1,0 +1,75 @@
+"""How a command ends when its surroundings fail it. Status 1 means only that a result differs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+import torch
+from click.testing import CliRunner
+from support.folders import names_in
+from support.models import GOLDEN
+
+from ckptflow.cli import main
+from ckptflow.stages import verify
+from ckptflow.system.caches import use_writable_cache
+
+LLAMA = GOLDEN / "llama/hf"
+
+
+def test_a_closed_pipe_does_not_stop_the_work(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = ["convert", LLAMA, "--to", "hf", "--dtype", "float16,float32", "--verify", "none", "-o", tmp_path]
+    assert subprocess.run([sys.executable, "-m", "ckptflow", *words], stdout=writer, stderr=writer).returncode == 0
+    os.close(writer)
+    assert names_in(tmp_path) == ["float16", "float32"]
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        (lambda: torch.empty(1 << 60, dtype=torch.uint8), 2, "error: out of memory; "),
+        (lambda: bytearray(1 << 60), 2, "error: out of memory; "),
+        (lambda: None + 1, 3, "error: ckptflow has a bug: TypeError: unsupported operand"),
+        (interrupt, 130, "error: interrupted"),
+    ],
+    ids=["torch's memory", "Python's memory", "bug", "Ctrl-C"],
+)
+def test_a_failure_is_one_message_and_leaves_nothing(tmp_path, monkeypatch, fault, status, message):
+    monkeypatch.setattr(verify, "verify", lambda *_, **__: fault())
+    result = CliRunner().invoke(main, ["convert", str(LLAMA), "--to", "hf", "-o", str(tmp_path / "new/out")])
+    assert result.exit_code == status and result.stderr.splitlines()[-1].startswith(message)
+    assert "Traceback" not in result.stderr and not names_in(tmp_path)
+
+
+@pytest.fixture
+def read_only_home(tmp_path, monkeypatch):
+    """Permissions do not bind root, so `os.access` tells of the read-only mount."""
+    home, access = tmp_path / "home", os.access
+    (home / ".cache/huggingface/hub").mkdir(parents=True)
+    monkeypatch.setattr(os, "environ", {"HOME": str(home)})
+    monkeypatch.setattr(
+        os, "access", lambda at, how: access(at, how) and not (how & os.W_OK and at.is_relative_to(home))
+    )
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return home
+
+
+def test_a_read_only_home_moves_the_caches_but_not_the_models(tmp_path, read_only_home):
+    use_writable_cache(tmp_path / "work/cache")
+    assert os.environ["XDG_CACHE_HOME"] == str(tmp_path / "work/cache")
+    assert os.environ["HF_HOME"] == str(read_only_home / ".cache/huggingface")
+
+
+@pytest.mark.parametrize("mode", [0o700, 0o777])
+def test_a_temporary_cache_is_reused_only_if_it_is_private(tmp_path, read_only_home, mode):
+    (earlier := tmp_path / f"ckptflow-cache-{os.getuid()}").mkdir()
+    earlier.chmod(mode)
+    use_writable_cache()
+    assert (os.environ["XDG_CACHE_HOME"] == str(earlier)) == (mode == 0o700)
