@@ -40,7 +40,9 @@ class Finding(NamedTuple):
     fails: bool = True
 
 
-def compare_tokenizers(source: Tokenizer, converted: Tokenizer, rows: int) -> tuple[list[str], list[str]]:
+def compare_tokenizers(
+    source: Tokenizer, converted: Tokenizer, rows: int, format: str = "hf"
+) -> tuple[list[str], list[str]]:
     """The failures, and notes on what could not be compared or held."""
     findings = [*_compare_stops(source, converted, rows)]
     if converted.size > rows:
@@ -204,3 +206,13 @@ def _texts(source: Tokenizer, expected: Vocabulary, converted: Tokenizer, found:
     # After a special token, SentencePiece's ports disagree among themselves on whether to add a space.
     in_context = [f"a {token} b{token}\n" for token in added] if expected.scheme == "bytes" else added
     return texts + [text for text in samples + in_context if not any(token in text for token in others)]
+
+
+def encode_text(tokenizer: Tokenizer, text: str) -> list[int] | None:
+    """The ids that the model is given for `text`, BOS included; None if it has no tokenizer that can be run."""
+    tokenizer = describe(tokenizer.files, TokenIds(), None) if tokenizer.verbatim else tokenizer
+    vocabulary = load(tokenizer).vocabulary
+    if vocabulary is None or (lines := encode(tokenizer, vocabulary, text.splitlines(keepends=True))) is None:
+        return None
+    bos, _ = _frame(tokenizer, vocabulary)
+    return [*([] if bos is None else [bos]), *(index for line in lines for index in line)]
