@@ -93,10 +93,11 @@ def _describe_bug(error: BaseException) -> str:
 @contextmanager
 def exit_on_error(*passing: type[BaseException]) -> Iterator[None]:
     """End a command with one message and its exit status in place of a traceback. The caller handles `passing`."""
+    passing += (SystemExit, GeneratorExit)
     try:
         with own_errors():
             yield
-    except (SystemExit, GeneratorExit, *passing):
+    except passing:
         raise
     except CkptflowError as error:
         message, status = str(error), error.exit_status

@@ -1,6 +1,7 @@
 """The end of stage 5: put a finished folder in its place, whole or not at all."""
 
 import errno
+import mmap
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +17,8 @@ from ckptflow.system.locks import exclusive
 # Where a swap takes several steps, these endings tell the next run how far a killed one came.
 ASIDE = ".previous"  # the old result, which is put back
 READY = ".ready"  # the new result, verified, which goes in once the old one is deleted
+
+_RESERVE_BYTES = 16 << 20  # of address space, never touched, so that we can still clean up when memory has run out
 
 
 def check_replaceable(folder: Path, source: Source, owned: Collection[str] = ()) -> None:
@@ -119,4 +122,5 @@ def staging_beside(folder: Path) -> Iterator[Path]:
             ) from error
         stack.callback(discard, staged, folder)
         discard(staged, folder)
+        stack.enter_context(mmap.mmap(-1, _RESERVE_BYTES))
         yield staged
