@@ -5,6 +5,7 @@ The stages are imported on use, so that `import ckptflow` and `ckptflow --help` 
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, overload
@@ -94,14 +95,23 @@ def convert(
     from ckptflow.stages.remap import remap
     from ckptflow.stages.save import save
     from ckptflow.stages.verify import verify as verify_staged
+    from ckptflow.system.background import HeadStart
     from ckptflow.system.machine import usable_threads
 
     dtypes, is_list = options.parse_dtypes(dtype)
     parsed = (options.parse_target(to, one, max_shard_size, imatrix=imatrix, name=name, card=card) for one in dtypes)
     targets, level = list(dict.fromkeys(parsed)), options.parse_level(verify)
     settings, threads = options.parse_overrides(overrides or {}), usable_threads(threads)
+    imports = HeadStart(lambda: import_module("ckptflow.verification.checks"))
+
+    def written(done: int, total: int) -> None:
+        progress(done, total)
+        if level == "full":
+            imports.start_if_idle()
+
     results = []
     with own_errors(), ExitStack() as stack:
+        stack.callback(imports.wait)
         options.parse_file(imatrix, "the imatrix")
         places = destination.places(fspath(output), targets, by_dtype=is_list)
         found = _download(source, tokenizer, base)
@@ -113,7 +123,8 @@ def convert(
         for occupant in occupants:
             occupant.check_replaceable(found)
         for place, occupant, staged, plan in zip(places, occupants, stagings, plans, strict=True):
-            save(index, plan, staged, threads, progress, digested=digested)
+            save(index, plan, staged, threads, written, digested=digested)
+            imports.wait()
             record = verify_staged(index, plan, staged, level, threads)
             manifest = read_manifest(staged)
             notes = options.unused_notes(plan.target, imatrix=imatrix, name=name, card=card)
