@@ -4,8 +4,6 @@ The stages are imported on use, so that `import ckptflow` and `ckptflow --help` 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from importlib import import_module
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack, overload
@@ -15,6 +13,7 @@ from ckptflow.errors import own_errors
 if TYPE_CHECKING:
     from ckptflow.records.checkpoint import Source
     from ckptflow.records.manifest import Manifest
+    from ckptflow.records.settings import Target
     from ckptflow.stages.inspect import Inspection
     from ckptflow.verification.record import Record
 
@@ -63,6 +62,7 @@ def convert(
 def convert(
     source: Place, to: str, output: Place, *, dtype: list[str] | tuple[str, ...], **options: Unpack[_ConvertOptions]
 ) -> list[Conversion]: ...
+@own_errors()
 def convert(
     source: Place,
     to: str,
@@ -86,53 +86,33 @@ def convert(
     Given a list of dtypes, it makes one result for each, in `output/<dtype>`, and returns a list.
     """
     from ckptflow.formats import FORMATS
-    from ckptflow.records.manifest import read_manifest
     from ckptflow.stages import destination, options
-    from ckptflow.stages.load import load
-    from ckptflow.stages.occupant import Occupant
-    from ckptflow.stages.provenance import digesting
-    from ckptflow.stages.publish import publish_over, staging_beside
-    from ckptflow.stages.remap import remap
-    from ckptflow.stages.save import save
-    from ckptflow.stages.verify import verify as verify_staged
-    from ckptflow.system.background import HeadStart
+    from ckptflow.stages.convert import convert_into
     from ckptflow.system.machine import usable_threads
 
     dtypes, is_list = options.parse_dtypes(dtype)
-    parsed = (options.parse_target(to, one, max_shard_size, imatrix=imatrix, name=name, card=card) for one in dtypes)
-    targets, level = list(dict.fromkeys(parsed)), options.parse_level(verify)
-    settings, threads = options.parse_overrides(overrides or {}), usable_threads(threads)
-    imports = HeadStart(lambda: import_module("ckptflow.verification.checks"))
-
-    def written(done: int, total: int) -> None:
-        progress(done, total)
-        if level == "full":
-            imports.start_if_idle()
-
+    targets = [options.parse_target(to, one, max_shard_size, imatrix=imatrix, name=name, card=card) for one in dtypes]
+    level, settings = options.parse_level(verify), options.parse_overrides(overrides or {})
+    options.parse_file(imatrix, "the imatrix")
+    places = destination.places(fspath(output), targets, by_dtype=is_list)
+    folders = {target: options.parse_path(place) for target, place in places.items()}
     results = []
-    with own_errors(), ExitStack() as stack:
-        stack.callback(imports.wait)
-        options.parse_file(imatrix, "the imatrix")
-        places = destination.places(fspath(output), targets, by_dtype=is_list)
-        found = _download(source, tokenizer, base)
-        occupants = [Occupant(options.parse_path(place)) for place in places]
-        stagings = [stack.enter_context(staging_beside(occupant.folder)) for occupant in occupants]
-        digested = stack.enter_context(digesting(found, targets))
-        index = load(found, settings)
-        plans = [remap(index, target) for target in targets]  # every refusal comes before the first write
-        for occupant in occupants:
-            occupant.check_replaceable(found)
-        for place, occupant, staged, plan in zip(places, occupants, stagings, plans, strict=True):
-            save(index, plan, staged, threads, written, digested=digested)
-            imports.wait()
-            record = verify_staged(index, plan, staged, level, threads)
-            manifest = read_manifest(staged)
-            notes = options.unused_notes(plan.target, imatrix=imatrix, name=name, card=card)
-            notes += destination.replacement_notes(occupant.manifest(), manifest)
-            publish_over(occupant, staged, found)
-            usage = FORMATS[plan.target.format].usage(place, manifest.model)
-            results.append(Conversion(occupant.folder, manifest, record, usage, notes))
-            on_result(results[-1])
+
+    def published(target: "Target", manifest: "Manifest", record: "Record", notes: list[str]) -> None:
+        usage = FORMATS[target.format].usage(places[target], manifest.model)
+        unused = options.unused_notes(target, imatrix=imatrix, name=name, card=card)
+        results.append(Conversion(folders[target], manifest, record, usage, [*unused, *notes]))
+        on_result(results[-1])
+
+    convert_into(
+        folders,
+        _download(source, tokenizer, base),
+        settings,
+        level=level,
+        threads=usable_threads(threads),
+        progress=progress,
+        published=published,
+    )
     return results if is_list else results[0]
 
 

@@ -14,7 +14,7 @@ from support.project import flip_bit
 import ckptflow
 from ckptflow.records.digests import identify
 from ckptflow.sources import memo
-from ckptflow.stages import load, publish
+from ckptflow.stages import convert, publish
 
 LLAMA = GOLDEN / "llama/hf"
 UNVERIFIED = ("convert", LLAMA, "--verify", "none")
@@ -118,7 +118,7 @@ def replace_by_rename(path):
 @pytest.mark.parametrize("name", ["pytorch_model-00002-of-00002.bin", "config.json", "tokenizer.model"])
 @pytest.mark.parametrize("moment", ["after its header is read", "while it is written"])
 def test_a_source_file_that_is_replaced_gives_no_result(tmp_path, monkeypatch, name, moment):
-    source, real_load = shutil.copytree(LLAMA, tmp_path / "source"), load.load
+    source, real_load = shutil.copytree(LLAMA, tmp_path / "source"), convert.load
 
     def load_then_replace(*arguments):
         index = real_load(*arguments)
@@ -130,7 +130,7 @@ def test_a_source_file_that_is_replaced_gives_no_result(tmp_path, monkeypatch, n
             replace_by_rename(source / name)
 
     if moment == "after its header is read":
-        monkeypatch.setattr(load, "load", load_then_replace)
+        monkeypatch.setattr(convert, "load", load_then_replace)
     with pytest.raises(ckptflow.InputError, match=f"{name}: changed while it was being read"):
         ckptflow.convert(source, "hf", tmp_path / "out", verify="none", progress=replace_at_the_end)
     assert names_in(tmp_path) == ["source"]

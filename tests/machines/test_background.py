@@ -7,6 +7,7 @@ import pytest
 from support.models import GOLDEN
 
 import ckptflow
+from ckptflow.stages import convert
 from ckptflow.system import background
 
 
@@ -37,12 +38,12 @@ def test_the_work_runs_once_and_only_if_a_core_is_idle(monkeypatch, cores_used, 
 @pytest.mark.parametrize(("level", "attempts"), [("full", 1), ("none", 0)])
 def test_a_conversion_imports_early_only_to_verify_and_outlives_a_failure(tmp_path, monkeypatch, level, attempts):
     on_two_cores(monkeypatch, 0)
-    tried, head_start = [], background.HeadStart
+    tried = []
 
     def fail():
         tried.append(True)
         raise ImportError
 
-    monkeypatch.setattr(background, "HeadStart", lambda work: head_start(fail))
+    monkeypatch.setattr(convert, "HeadStart", lambda work: background.HeadStart(fail))
     result = ckptflow.convert(GOLDEN / "llama/hf", "hf", tmp_path / "out", verify=level)
     assert len(tried) == attempts and result.manifest.verification == level

@@ -12,7 +12,7 @@ from support.folders import names_in
 from support.models import GOLDEN
 
 from ckptflow.cli import main
-from ckptflow.stages import verify
+from ckptflow.stages import convert
 from ckptflow.system.caches import use_writable_cache
 
 LLAMA = GOLDEN / "llama/hf"
@@ -42,7 +42,7 @@ def interrupt():
     ids=["torch's memory", "Python's memory", "bug", "Ctrl-C"],
 )
 def test_a_failure_is_one_message_and_leaves_nothing(tmp_path, monkeypatch, fault, status, message):
-    monkeypatch.setattr(verify, "verify", lambda *_, **__: fault())
+    monkeypatch.setattr(convert, "verify", lambda *_, **__: fault())
     result = CliRunner().invoke(main, ["convert", str(LLAMA), "--to", "hf", "-o", str(tmp_path / "new/out")])
     assert result.exit_code == status and result.stderr.splitlines()[-1].startswith(message)
     assert "Traceback" not in result.stderr and not names_in(tmp_path)

@@ -44,7 +44,7 @@ class Meter:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-        self._bar, self._logged, self._done = None, 0, 0
+        self._bar, self._logged = None, 0
 
 
 def writing() -> closing[Meter]:

@@ -22,7 +22,7 @@ def _check_is_no_file_name(output: str) -> None:
         )
 
 
-def places(output: str, targets: list[Target], *, by_dtype: bool) -> list[str]:
+def places(output: str, targets: list[Target], *, by_dtype: bool) -> dict[Target, str]:
     """Each target's folder, spelled as the user spelled `output`."""
     if not output:
         raise InputError("the output folder's name is empty; name a new folder")
@@ -32,8 +32,8 @@ def places(output: str, targets: list[Target], *, by_dtype: bool) -> list[str]:
             f"{output}: is a result itself, and several dtypes need a folder to hold one result each; "
             "delete it or choose another folder"
         )
-    found = [os.path.join(output, target.dtype) for target in targets] if by_dtype else [output]  # noqa: PTH118
-    for folder in map(parse_path, found):
+    found = {target: os.path.join(output, target.dtype) if by_dtype else output for target in targets}  # noqa: PTH118
+    for folder in map(parse_path, found.values()):
         if Path.cwd().is_relative_to(folder) or os.path.ismount(folder):
             raise InputError(f"{folder}: is in use as a working folder or mount point; name a new folder inside it")
     return found
