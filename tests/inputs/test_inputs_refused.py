@@ -134,9 +134,9 @@ KINDS = {
     "NaN": (BIN, f"{UP} holds NaN or infinity", value(torch.nan)),
     "infinity": (BIN, f"{UP} holds NaN or infinity", value(-torch.inf)),
     "overflow": (BIN, f"{UP} .* overflows float16; ask for bfloat16", value(7e4)),
-    "adapter folder": (
+    "half an adapter": (
         "source",
-        "adapter_config.json marks a LoRA",
+        "adapter whose adapter_model.safetensors is missing",
         without(WEIGHTS, CONFIG),
         put("adapter_config.json", "{}"),
     ),

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from ckptflow.errors import InputError
+from ckptflow.records.card import read_card
 from ckptflow.records.checkpoint import Origin
 from ckptflow.records.digests import identify
 from ckptflow.sources import fingerprint, memo, parse_address
-from ckptflow.sources.licenses import read_license
 from ckptflow.stages.download import download
 
-READ = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json"]
+READ = ["README.md", "config.json", "generation_config.json", "model.safetensors", "tokenizer.json"]
 
 
 def write(folder, files):
@@ -94,11 +94,11 @@ def test_a_named_tokenizer_replaces_all_but_the_generation_config(tmp_path, fold
 
 
 def test_the_fingerprint_ignores_place_times_and_unread_files(tmp_path, folder, files, stamp):
-    copy = write(tmp_path / "copy", files | {"optimizer.pt": b"other", "README.md": files["README.md"] + b"Prose"})
+    copy = write(tmp_path / "copy", files | {"optimizer.pt": b"other", "trainer_state.json": b"{}"})
     assert stamp(copy) == stamp(folder)
 
 
-@pytest.mark.parametrize("name", [*READ, "README.md"])
+@pytest.mark.parametrize("name", READ)
 def test_the_fingerprint_sees_a_change_that_keeps_size_and_mtime(folder, files, stamp, name):
     time.sleep(0.06)  # long enough for the digests to be remembered
     before, status = stamp(folder), (folder / name).stat()
@@ -138,4 +138,4 @@ def test_a_file_that_changes_while_it_is_hashed_is_refused(folder, monkeypatch):
     ],
 )
 def test_licence_from_front_matter(tmp_path, card, expected):
-    assert read_license(write(tmp_path, {"README.md": card}) / "README.md") == expected
+    assert read_card(write(tmp_path, {"README.md": card}) / "README.md").get("license") == expected

@@ -3,7 +3,7 @@
 import re
 
 from ckptflow.errors import InputError
-from ckptflow.sources.address import REPO
+from ckptflow.records.card import REPO
 
 
 def check_repo_name(name: str) -> None:

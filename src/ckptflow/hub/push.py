@@ -12,12 +12,12 @@ from ckptflow.formats.hf.folder import ENTRY_POINTS
 from ckptflow.hub.access import require_token
 from ckptflow.hub.card import is_generated, render_card
 from ckptflow.hub.results import Outgoing
+from ckptflow.records.card import CARD
 from ckptflow.records.documents import to_json
 from ckptflow.records.manifest import MANIFEST, Manifest
 from ckptflow.sources import Address
 from ckptflow.sources.hub_errors import hub_errors
 from ckptflow.sources.hub_files import HubFolder
-from ckptflow.sources.licenses import CARD
 from ckptflow.sources.network import with_retries
 from ckptflow.tokenizer import is_tokenizer_file
 

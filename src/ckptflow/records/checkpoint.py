@@ -1,15 +1,24 @@
 """Where a checkpoint's files are and where they came from: the `download` stage's record."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import msgspec
 
+from ckptflow.errors import ResourceError
 from ckptflow.records.digests import FileIdentity
 
 TOKENIZER_ABOVE = "../tokenizer.model"
 TEMPLATE_FOLDER = "additional_chat_templates"
+LEGAL = re.compile(
+    r"(?i)(?!.*\.(py|json)$)([\w.-]+[_.-])?(licen[cs]es?|notices?|copying|copyright|use_policy)([_.-][\w.-]+|/.+)?"
+)
+
+
+class NotCachedError(ResourceError):
+    """A listed file would have to be downloaded, and offline mode is on."""
 
 
 class Listing(Protocol):
@@ -23,6 +32,19 @@ class Listing(Protocol):
     def names(self) -> Collection[str]:
         """Its files and those in `TEMPLATE_FOLDER`, as relative names; `TOKENIZER_ABOVE` too if it exists."""
 
+    @property
+    def tree(self) -> Mapping[str, int]:
+        """The size of each file at any depth, or 0 if it is unknown. A subfolder too full to list is `NAME/`."""
+
+    @property
+    def legal(self) -> Collection[str]:
+        """The licences and notices that apply to it."""
+
+    @property
+    def is_local(self) -> bool: ...
+
+    def parent(self) -> "Listing | None": ...
+
     def fetch(self, name: str) -> Path:
         """The absolute local path of a listed file, which is downloaded first if need be."""
 
@@ -34,9 +56,10 @@ class Checkpoint(msgspec.Struct, frozen=True):
     weights: dict[str, str]
     configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
-    notes: list[str] = []  # on a choice between several models in one folder, and on files that are left
+    notes: list[str] = []  # on a choice between several models in one folder
     adapter: dict[str, str] = {}  # an adapter's config and weights; the fields above then describe its base
     extras: dict[str, str] = {}  # the other files that may travel, such as LICENSE and 1_Pooling/config.json
+    left: dict[str, str] = {}  # name -> why a file or subfolder travels to no format
     from_base: list[str] = []  # the names of the files that the base supplied
 
     @property

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
+
+Document = TypeVar("Document")
 
 _SECRET_KEY = re.compile(
     r"token|(.*_)?(auth|access|api|hf|hub|huggingface|session|bearer)_token"
     r"|(.*[_-])?(api[_-]?key|access_key(_id)?|secret(_key)?|password|authorization)",
     re.IGNORECASE,
 )
-_SECRET = re.compile(
-    r"\b(?:hf_|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}\b"  # the Hub's and GitHub's tokens
-    r"|(?<=://)[^/\s:@'\"]+:[^/\s@'\"]+@"  # the password in a URL
-)
+_TOKEN = r"(?:hf_(?:oauth_)?|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}"  # the Hub's and GitHub's
+_SECRET = re.compile(rf"\b{_TOKEN}|(?<=://)[^/\s:@'\"]+:[^/\s@'\"]+@")  # or the password in a URL
 _SIGNED_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\")]*(?:token|signature|sig|key)=[^\s'\")]*", re.IGNORECASE)
 
 _ROOT = r"(?:file://)?(?:/|~[\w.-]*/|[A-Za-z]:[\\/]+|\\\\(?=[\w.-]+\\))"
@@ -32,10 +32,16 @@ _PROVENANCE_KEY = re.compile(
     r"_?name_or_path|(cache|output|logging|save|offload|log|data|dataset|train)_(dir|folder|path|file)s?"
     r"|(tokenizer|vocab|merges|special_tokens_map|added_tokens|tokenizer_config|full_tokenizer)_file"
 )
+# Parts of a model that its class loads from wherever the config says.
+_LOADED_KEY = re.compile(r"backbone|\w+_(tower|encoder)|audio_tokenizer_name_or_path")
 # Text for the model to read or write, which may look like anything.
 _MODEL_TEXT_KEY = re.compile(
     r".*(_token|_tokens|template|prompts?)|added_tokens_decoder|content|stop_strings|id2label|label2id|vocab|merges"
 )
+
+
+def holds_token(content: bytes) -> bool:
+    return re.search(_TOKEN.encode(), content) is not None
 
 
 def without_secrets(text: str) -> str:
@@ -56,13 +62,14 @@ def paths_in_text(text: str) -> list[str]:
     return [match[0] for match in _PATH_IN_TEXT.finditer(text)]
 
 
-def without_private(config: dict[str, Any]) -> dict[str, Any]:
-    """Without tokens and absolute paths, at any depth.
+def without_private(document: Document, *, keeps_paths: bool = False) -> Document:
+    """Parsed JSON or YAML without tokens and absolute paths, at any depth.
 
-    A config with `auto_map` belongs to code that may load whatever it names, so there only the paths that record where
-    the model has been are removed. The others stop its upload.
+    Code that comes with a model, as `auto_map` announces, may load whatever its config names. There, as with
+    `keeps_paths`, only the paths that record where the model has been are removed. The others stop its upload.
     """
-    return dict(_cleaned("", config, keeps_paths="auto_map" in config))
+    has_code = isinstance(document, dict) and "auto_map" in document
+    return cast(Document, _cleaned("", document, keeps_paths or has_code))
 
 
 def keys_with_paths(value: Any, key: str = "") -> Iterator[str]:
@@ -85,11 +92,15 @@ def _is_path(key: str, value: object) -> bool:
 
 
 def _cleaned(key: str, value: Any, keeps_paths: bool) -> Any:
+    def may_stay(key: str) -> bool:
+        if keeps_paths:
+            return not _PROVENANCE_KEY.fullmatch(key)
+        return bool(_MODEL_TEXT_KEY.fullmatch(key) or _LOADED_KEY.fullmatch(key))
+
     def is_private(key: str, item: object) -> bool:
-        if isinstance(item, str) and (_SECRET_KEY.fullmatch(key) or _SECRET.fullmatch(item)):
+        if isinstance(item, str) and (_SECRET_KEY.fullmatch(key) or re.fullmatch(_TOKEN, item)):
             return True
-        may_stay = _MODEL_TEXT_KEY.fullmatch(key) or (keeps_paths and not _PROVENANCE_KEY.fullmatch(key))
-        return not may_stay and _is_path(key, item)
+        return not may_stay(key) and _is_path(key, item)
 
     if _MODEL_TEXT_KEY.fullmatch(key):
         return value
@@ -102,5 +113,5 @@ def _cleaned(key: str, value: Any, keeps_paths: bool) -> Any:
     if isinstance(value, list):
         return [_cleaned(key, item, keeps_paths) for item in value if not is_private(key, item)]
     if isinstance(value, str):
-        return without_secrets(value) if keeps_paths else prose_without_paths(value)
+        return without_secrets(value) if may_stay(key) else prose_without_paths(value)
     return value

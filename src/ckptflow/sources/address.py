@@ -11,15 +11,18 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from ckptflow.errors import InputError
+from ckptflow.records.card import REPO
 
 COMMIT = r"[0-9a-f]{40}"
-_NAME = r"(?a:(?![\w.-]*(?:--|\.\.))\w(?:[\w.-]{0,94}\w)?)"  # the Hub's rule
-REPO = rf"{_NAME}/{_NAME}(?<!\.git)"
 
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+)"
 _REPO = rf"(?P<dataset>datasets/)?(?P<repo>{REPO})"
 _HF_FORM = rf"{_REPO}(?:@{_REVISION})?(?:/(?P<path>.+))?"
 _WEB_FORM = rf"{_REPO}(?:/(?:tree|blob|resolve|raw)/{_REVISION}(?:/(?P<path>.+))?)?"
+# What trainers call their saves, and weight files: no repo's name.
+_LOCAL_NAME = re.compile(
+    r"(checkpoint|step|epoch|iter|global_step)[-_]?[\d*]+|.*\.(safetensors|bin|pth?|ckpt|gguf|json)"
+)
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 
 
@@ -32,7 +35,7 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
     dataset: bool = False
     revision: str = "main"
     commit: str | None = None
-    bare: bool = False  # written as ORG/REPO, so perhaps a mistyped local path
+    bare: bool = False  # written as ORG/REPO and not on disk, so the other kind may have been meant
     sha256: str | None = None
     secret_url: str | None = None  # the whole URL, if it has credentials or a query
 
@@ -59,6 +62,8 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def parse_address(text: str, revision: str | None = None, sha256: str | None = None) -> Address:
     address = _parse(text, revision)
+    if revision is not None and address.kind == "local" and address.bare:
+        return parse_address(f"hf://{text}", revision, sha256)
     if revision is not None and address.kind != "hub":
         raise InputError(f"{address}: `revision` is only for a source on the Hub; remove it")
     if sha256 is not None and address.kind != "url":
@@ -89,6 +94,8 @@ def _parse(text: str, revision: str | None) -> Address:
         raise InputError(f"{scheme[0]} sources are not supported; give a path, hf://ORG/REPO or an https URL")
     path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path.expanduser raises on `~nobody`
     if re.fullmatch(rf"{REPO}(?:@{_REVISION})?", text) and not os.path.lexists(path):
+        if path.parent.is_dir() or _LOCAL_NAME.fullmatch(path.name):  # the Hub must not learn a private name
+            return Address("local", str(path), bare=True)
         return msgspec.structs.replace(_hub_address(_HF_FORM, text, revision), bare=True)
     return Address("local", str(path))
 

@@ -1,11 +1,13 @@
 """Any address as a folder to pick files from."""
 
 from collections.abc import ItemsView
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from ckptflow.errors import InputError
 from ckptflow.records.checkpoint import Checkpoint, Listing, Source
 from ckptflow.sources.address import Address
 from ckptflow.sources.local_files import LocalFolder
@@ -20,19 +22,28 @@ class Folder(Listing, Protocol):
     @property
     def commit(self) -> str | None: ...
 
-    def license(self) -> str | None: ...
+    @property
+    def notes(self) -> list[str]:
+        """On what the listing cannot show."""
+
+    def card(self) -> dict[str, Any]: ...
 
 
-def open_folder(address: Address, memo: Path | None) -> Folder:
+def open_folder(address: Address, memo: Path | None = None) -> AbstractContextManager[Folder]:
     if address.kind == "hub":
         from ckptflow.sources.hub_files import HubFolder
 
-        return HubFolder(address)
+        return nullcontext(HubFolder(address))
     if address.kind == "url":
         from ckptflow.sources.url_files import UrlFolder
 
-        return UrlFolder(address, memo)
-    return LocalFolder(Path(address.location))
+        return UrlFolder(address, memo).on_trial()
+    path = Path(address.location)
+    if address.bare and not path.exists():
+        raise InputError(
+            f"{path}: no such file or folder; for a repo on the Hub, write hf://{'/'.join(path.parts[-2:])}"
+        )
+    return nullcontext(LocalFolder(path))
 
 
 def own_tokenizer(checkpoint: Checkpoint, replaced: bool) -> dict[str, str]:

@@ -7,6 +7,7 @@ import httpx2
 from huggingface_hub import errors
 
 from ckptflow.errors import CkptflowError, InputError, ResourceError
+from ckptflow.records.checkpoint import NotCachedError
 from ckptflow.sources.address import Address
 from ckptflow.sources.network import redact, status_of
 
@@ -38,7 +39,7 @@ def _explain(address: Address, error: BaseException) -> tuple[type[CkptflowError
         case errors.RemoteEntryNotFoundError():
             return InputError, "no such file in the repo"
         case errors.OfflineModeIsEnabled():
-            return ResourceError, "this needs the Hub, but offline mode is on; unset HF_HUB_OFFLINE for one run"
+            return NotCachedError, "this needs the Hub, but offline mode is on; unset HF_HUB_OFFLINE for one run"
         case httpx2.TransportError():
             return ResourceError, f"cannot reach the Hub ({redact(error)}); check the network and run again"
         case errors.HfHubHTTPError() if status_of(error) == 401:

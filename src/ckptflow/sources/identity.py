@@ -1,55 +1,96 @@
 """What identifies a source: in a manifest, and when the workflow decides what to rebuild."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from ckptflow.errors import InputError, own_errors
-from ckptflow.records.checkpoint import Origin
+from ckptflow.records.checkpoint import Checkpoint, Origin
 from ckptflow.records.digests import new_digest
 from ckptflow.records.documents import to_json
 from ckptflow.sources.address import Address
-from ckptflow.sources.folders import Folder, open_folder, own_files
+from ckptflow.sources.folders import Folder, base_files, open_folder, own_files
 from ckptflow.sources.memo import identify_all, recall
 from ckptflow.system.machine import usable_threads
 
 
-def origin(address: Address, folder: Folder, files: Mapping[str, str], memo: Path | None, threads: int) -> Origin:
+def origin(
+    address: Address, folder: Folder, files: Mapping[str, str], memo: Path | None, implied: Mapping[str, Any]
+) -> Origin:
+    """`implied` is the card metadata that the model's own files give."""
+    card = {**implied, **folder.card()}
     return Origin(
         kind=address.kind,
         address=None if address.kind == "local" else address.at(None),
         commit=folder.commit,
-        license=folder.license(),
-        files={} if folder.commit else identify_all(files, memo, threads),
+        license=card.pop("license", None),
+        files={} if folder.commit else identify_all(files, memo, 1),
+        card=card,
     )
+
+
+class Inventory(msgspec.Struct, frozen=True):
+    """Changes exactly when what a conversion would read changes, given the content of `files`."""
+
+    files: dict[str, str]  # the local ones, as source/NAME, tokenizer/NAME or base/NAME -> absolute path
+    facts: str  # all the rest, wherever the files lie: pinned addresses, card metadata, the names of files left
+
+
+@own_errors()
+def inventory(
+    address: Address, tokenizer: Address | None, *, base: Address | None = None, whole: bool = False
+) -> Inventory:
+    """Uses no network, so Hub addresses must be pinned. With `whole`, a file that is cut short is an error."""
+    from ckptflow.formats.locate import check_headers, locate, locate_tokenizer, on_base
+
+    places = {"source": address, "tokenizer": tokenizer, "base": base}
+    facts: dict[str, object] = {role: _remote(at) for role, at in places.items() if at and at.kind != "local"}
+    files: dict[str, dict[str, str]] = {}
+    replaced, checkpoint = tokenizer is not None, None
+    if address.kind == "local":
+        with open_folder(address) as folder:
+            checkpoint = locate(folder, folder.named, base is not None)
+            if whole:
+                check_headers(checkpoint)
+            files["source"], facts["source"] = own_files(checkpoint, replaced), [folder.card(), checkpoint.left]
+    if tokenizer and tokenizer.kind == "local":
+        with open_folder(tokenizer) as folder:
+            files["tokenizer"], facts["tokenizer"] = locate_tokenizer(folder, folder.named), folder.card()
+    if base and base.kind == "local":
+        with open_folder(base) as folder:
+            if checkpoint:
+                checkpoint = on_base(checkpoint, folder, folder.named)
+                files["base"] = base_files(checkpoint, replaced)
+            else:  # only the remote source knows which of the base's files it needs
+                checkpoint = _all_of_base(folder)
+                files["base"] = checkpoint.files
+            facts["base"] = [folder.card(), checkpoint.left]
+    paths = {f"{role}/{name}": path for role, found in files.items() for name, path in found.items()}
+    return Inventory(paths, to_json(facts).decode())
+
+
+def _all_of_base(folder: Folder) -> Checkpoint:
+    from ckptflow.formats.locate import locate, without_weights
+
+    try:
+        return locate(folder, folder.named)
+    except InputError:
+        return without_weights(folder)
 
 
 @own_errors()
 def fingerprint(address: Address, tokenizer: Address | None, memo: Path, *, base: Address | None = None) -> str:
-    """Changes exactly when what a conversion would read changes. Hub addresses must be pinned. Uses no network."""
-
-    def model_files(folder: Folder) -> dict[str, str]:
-        from ckptflow.formats.locate import check_headers, locate
-
-        checkpoint = locate(folder, folder.named)
-        if not all(recall(Path(path), memo) for path in checkpoint.weights.values()):
-            check_headers(checkpoint)
-        return own_files(checkpoint, tokenizer is not None)
-
-    def tokenizer_files(folder: Folder) -> dict[str, str]:
-        from ckptflow.formats.locate import locate_tokenizer
-
-        return locate_tokenizer(folder, folder.named)
-
-    contents = [_content(address, model_files, memo), tokenizer and _content(tokenizer, tokenizer_files, memo)]
-    return new_digest(to_json(contents)).hexdigest()
+    found = inventory(address, tokenizer, base=base)
+    if not all(recall(Path(path), memo) for path in found.files.values()):
+        inventory(address, tokenizer, base=base, whole=True)
+    return new_digest(to_json([found.facts, identify_all(found.files, memo, usable_threads(8))])).hexdigest()
 
 
-def _content(address: Address, pick: Callable[[Folder], dict[str, str]], memo: Path) -> str | Origin:
+def _remote(address: Address) -> str:
     if address.kind == "url":
         return address.url_key
-    if address.kind == "hub":
-        if not address.commit:
-            raise InputError(f"{address}: not pinned to a commit, so its content is unknown")
-        return address.at(address.commit)
-    folder = open_folder(address, memo)
-    return origin(address, folder, pick(folder), memo, usable_threads(8))
+    if not address.commit:
+        raise InputError(f"{address}: not pinned to a commit, so its content is unknown")
+    return address.at(address.commit)

@@ -1,21 +1,26 @@
 """What every request shares: retries, messages without secrets, and our cache."""
 
+import errno
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import httpx2
 import tenacity
 from huggingface_hub import constants
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+from ckptflow.errors import ResourceError
 
 T = TypeVar("T")
 
 ATTEMPTS = 5
 ATTEMPTS_TO_CONNECT = 3  # no connection at all mostly means no network, which waiting does not cure
-LONGEST_WAIT_SECONDS = 300
+LONGEST_WAIT_SECONDS = 301  # the Hub's window, and a second to be past its end
 
 # The client parses some replies before it looks at their status, so a gateway's error page arrives as bad JSON.
 _DROPPED = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError, json.JSONDecodeError)
@@ -23,6 +28,18 @@ _DROPPED = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolE
 
 def cache_folder() -> Path:
     return Path(constants.HF_ASSETS_CACHE).absolute() / "ckptflow"
+
+
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR):
+            raise
+        raise ResourceError(
+            f"{error.filename}: {error.strerror}, so nothing can be downloaded; set HF_HOME to a writable folder"
+        ) from error
 
 
 def status_of(error: BaseException | None) -> int:
@@ -37,7 +54,9 @@ def with_retries(request: Callable[[], T], also_on: int | None = None) -> T:
         return isinstance(error, _DROPPED) or status_of(error) in (408, 429, also_on) or status_of(error) >= 500
 
     retry = tenacity.retry_if_exception(is_transient)
-    return tenacity.Retrying(retry=retry, stop=_is_last, wait=_seconds_to_wait, reraise=True)(request)
+    return tenacity.Retrying(retry=retry, stop=_is_last, wait=_seconds_to_wait, before_sleep=_announce, reraise=True)(
+        request
+    )
 
 
 def redact(text: object) -> str:
@@ -57,8 +76,19 @@ def _is_last(state: tenacity.RetryCallState) -> bool:
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     response = getattr(_error(state), "response", None)
-    asked = response.headers.get("Retry-After", "") if response is not None else ""
-    return min(float(asked) if asked.isdecimal() else 2.0 ** (state.attempt_number - 1), LONGEST_WAIT_SECONDS)
+    headers = response.headers if response is not None else {}
+    seconds = 2.0 ** (state.attempt_number - 1)
+    if (asked := headers.get("Retry-After", "")).isdecimal():
+        seconds = float(asked)
+    # Every answer announces the window, so it counts only when it is the reason.
+    if status_of(_error(state)) == 429 and (window := parse_ratelimit_headers(headers)):
+        seconds = max(float(asked) if asked.isdecimal() else 0, window.reset_in_seconds + 1)
+    return min(seconds, LONGEST_WAIT_SECONDS)
+
+
+def _announce(state: tenacity.RetryCallState) -> None:
+    if state.upcoming_sleep > 10:
+        logging.getLogger(__name__).warning("the server asks for a pause; waiting %d s", state.upcoming_sleep)
 
 
 def _redact_record(record: logging.LogRecord) -> bool:

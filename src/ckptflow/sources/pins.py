@@ -1,7 +1,5 @@
 """`ckptflow.lock`: the commit that each Hub revision stands for in one project."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,8 @@ import msgspec
 from ckptflow.errors import own_errors
 from ckptflow.records.documents import read_record, write_record
 from ckptflow.sources.address import COMMIT, Address, parse_address
+from ckptflow.sources.bases import finding_base, named_base
+from ckptflow.system.locks import exclusive
 
 
 class Lock(msgspec.Struct, frozen=True):
@@ -35,7 +35,12 @@ def pin(address: Address, lock: Path) -> Address:
 @own_errors()
 def pin_base(address: Address, base: Address | None, lock: Path) -> Address | None:
     """The base of a pinned source, itself pinned: `base`, or else the one that an adapter names."""
-    return base and pin(base, lock)
+    if base:
+        return pin(base, lock)
+    if not (named := named_base(address)):
+        return None
+    with finding_base(address):
+        return pin(named, lock)
 
 
 @own_errors()
@@ -53,7 +58,7 @@ def describe_pin(address: Address) -> str:
 
 
 def _resolve(address: Address) -> str:
-    from ckptflow.sources.hub_files import snapshot
+    from ckptflow.sources.snapshots import snapshot
 
     return snapshot(address).commit
 
@@ -64,13 +69,9 @@ def _read(lock: Path) -> dict[str, str]:
 
 @contextmanager
 def _editing(lock: Path) -> Iterator[dict[str, str]]:
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    folder = os.open(lock.parent, os.O_RDONLY)  # the file is replaced, so a lock on it would not hold
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    # The file is replaced, so a lock on it would not hold.
+    with exclusive(lock.with_name(f".{lock.name}.guard"), wait=True, transient=True):
         before = _read(lock)
         yield (commits := dict(before))
         if commits != before:
             write_record(lock, Lock(commits))
-    finally:
-        os.close(folder)

@@ -2,63 +2,93 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 import httpx2
 from huggingface_hub import constants
-from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
 from tqdm import tqdm
 
+from ckptflow.containers.sniff import refuse_placeholder
 from ckptflow.errors import InputError, ResourceError
 from ckptflow.records.documents import read_record, write_record
 from ckptflow.sources.address import Address, check_transport
-from ckptflow.sources.network import cache_folder, redact, status_of, with_retries
+from ckptflow.sources.network import cache_folder, redact, status_of, with_retries, writing_to_cache
+from ckptflow.system.locks import exclusive
 
 
 class UrlFolder:
-    commit = None
+    commit, is_local = None, False
+    legal: list[str] = []
+    notes: list[str] = []
 
     def __init__(self, address: Address, memo: Path | None) -> None:
-        self._address, self._memo = address, memo
+        self._address, self._pin = address, memo / f"url-{address.url_key}.json" if memo else None
         self.label = address.location
         name = PurePosixPath(unquote(urlsplit(address.location).path)).name
         self.named = name if name.strip(".") and name.isprintable() else "download"
-        self.names = {self.named}
+        self.names, self.tree = {self.named}, {self.named: 0}
         self._path: Path | None = None
 
     def fetch(self, name: str) -> Path:
-        self._path = self._path or _fetch(self._address, name, self._memo)
+        self._path = self._path or _fetch(self._address, name, self._pin)
         return self._path
 
-    def license(self) -> None:
+    @contextmanager
+    def on_trial(self) -> Iterator[Self]:
+        """Content that cannot be used, such as a login page, is not held against the server's next answer."""
+        try:
+            yield self
+        except InputError:
+            if self._path and self._pin:
+                self._pin.unlink(missing_ok=True)
+            raise
+
+    def card(self) -> dict[str, Any]:
+        return {}
+
+    def parent(self) -> None:
         return None
 
 
-def _fetch(address: Address, name: str, memo: Path | None) -> Path:
+def _fetch(address: Address, name: str, pin: Path | None) -> Path:
     cache = cache_folder() / "urls"
-    cache.mkdir(parents=True, exist_ok=True)
     partial = cache / f"{address.url_key}.partial"  # one name, so that the next run reclaims what a killed one left
-    seen = memo / f"url-{address.url_key}.json" if memo else None
-    with WeakFileLock(partial.with_suffix(".lock")):
-        sha256 = address.sha256 or (read_record(seen, str) if seen and seen.exists() else None)
-        if sha256 and _holds(cache / sha256 / name, sha256):
+
+    def expected() -> str | None:
+        return address.sha256 or (read_record(pin, str) if pin and pin.exists() else None)
+
+    if (sha256 := expected()) and _holds(cache / sha256 / name, sha256):  # with no lock, so a read-only cache will do
+        return cache / sha256 / name
+    with writing_to_cache(), exclusive(partial.with_suffix(".lock"), wait=True, transient=True):
+        if (sha256 := expected()) and _holds(cache / sha256 / name, sha256):
             return cache / sha256 / name
         try:
             actual = _download(address, partial)
+            _refuse_page(address, partial)
             if sha256 not in (None, actual):
-                expected = "as given" if address.sha256 else "as in earlier runs"
+                when = "as given" if address.sha256 else "as in earlier runs"
                 raise InputError(
-                    f"{address}: its sha256 is {actual}, not {sha256} {expected}; "
+                    f"{address}: its sha256 is {actual}, not {sha256} {when}; "
                     "if the new content is right, put its digest in `sha256`"
                 )
             (cache / actual).mkdir(exist_ok=True)
             partial.replace(cache / actual / name)
         finally:
             partial.unlink(missing_ok=True)
-        if seen:
-            write_record(seen, actual)
+        if pin:
+            write_record(pin, actual)
         return cache / actual / name
+
+
+def _refuse_page(address: Address, path: Path) -> None:
+    try:
+        refuse_placeholder(path)
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), str(address))) from error
 
 
 def _holds(path: Path, sha256: str) -> bool:

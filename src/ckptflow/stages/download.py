@@ -1,14 +1,21 @@
 """Stage 1: find a source's files, fetch those that a conversion reads, and record what they are."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from ckptflow.errors import ResourceError, own_errors
+from ckptflow.errors import InputError, ResourceError, own_errors
+from ckptflow.formats.gguf.general import card_in_keys
+from ckptflow.formats.locate import check_headers, default_tokenizer, locate, locate_tokenizer, on_base, takes_base
+from ckptflow.records.card import lasting
 from ckptflow.records.checkpoint import Checkpoint, Origin, Source
 from ckptflow.sources import Address, parse_address
-from ckptflow.sources.folders import open_folder, own_files, own_tokenizer
+from ckptflow.sources.bases import finding_base, named_base
+from ckptflow.sources.folders import base_files, open_folder, own_files, own_tokenizer
 from ckptflow.sources.identity import origin
+from ckptflow.tokenizer import TokenIds, describe
+from ckptflow.values.listings import adapter_base
 
 
 @own_errors()
@@ -21,38 +28,67 @@ def download(
     identify: bool = True,
 ) -> Source:
     """`memo` is a workflow's folder of remembered digests. Without `identify`, the model's files are not digested."""
-    from ckptflow.formats.locate import check_headers, default_tokenizer, locate, locate_tokenizer
-
-    def fetch_tokenizer(address: Address) -> tuple[dict[str, str], Origin]:
-        folder = open_folder(address, memo)
-        files = locate_tokenizer(folder, folder.named)
-        return files, origin(address, folder, files, memo, 1)
-
-    folder = open_folder(address, memo)
-    checkpoint = locate(folder, folder.named)
-    if identify and address.kind == "local":
-        check_headers(checkpoint)
-    tokenizer_files: dict[str, str] = {}
-    tokenizer_origin = None
-    if tokenizer:
-        tokenizer_files, tokenizer_origin = fetch_tokenizer(tokenizer)
-    elif default := default_tokenizer(checkpoint):
-        try:
-            tokenizer_files, tokenizer_origin = fetch_tokenizer(parse_address(default))
-        except ResourceError as error:
-            raise ResourceError(f"{address} needs a tokenizer; name a local one, or fetch {error}") from error
+    with open_folder(address, memo) as folder:
+        checkpoint = locate(folder, folder.named, base is not None)
+        if address.kind == "url" or (identify and address.kind == "local"):
+            check_headers(checkpoint)
+    if base and not takes_base(checkpoint):
+        raise InputError(
+            f"{address}: is a whole model, and `base` is for an adapter or a sharded checkpoint; remove it"
+        )
+    implied, notes, base_origin = card_in_keys(checkpoint), folder.notes, None
+    if trained_on := adapter_base(checkpoint.adapter) if checkpoint.adapter else None:
+        implied = lasting({"base_model": trained_on.name})
+    named = named_base(address) if checkpoint.adapter and not base else None
+    if base := base or named:
+        with finding_base(address) if named else nullcontext(), open_folder(base, memo) as base_folder:
+            checkpoint, notes = on_base(checkpoint, base_folder, base_folder.named), notes or base_folder.notes
+        digested = base_files(checkpoint, tokenizer is not None) if identify else {}
+        base_origin = origin(base, base_folder, digested, memo, {})
+        if trained_on and base.kind == "local" and base.location.endswith(f"/{trained_on.name}"):
+            implied = {}  # a relative path that only looks like a repo's name
+    elif takes_base(checkpoint) and not checkpoint.configs:
+        raise InputError(
+            f"{address}: is a sharded checkpoint with no config.json in its folder or the one above; "
+            "name the model that the training began from with `base:` or `--base`"
+        )
+    tokenizer_files, tokenizer_origin = _other_tokenizer(address, checkpoint, tokenizer, memo)
     replaced = tokenizer_origin is not None
     return Source(
-        msgspec.structs.replace(checkpoint, tokenizer=tokenizer_files | own_tokenizer(checkpoint, replaced)),
-        origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, 1),
+        replace(
+            checkpoint, tokenizer=tokenizer_files | own_tokenizer(checkpoint, replaced), notes=checkpoint.notes + notes
+        ),
+        origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, implied),
         tokenizer_origin,
+        base_origin,
     )
+
+
+def _other_tokenizer(
+    address: Address, checkpoint: Checkpoint, given: Address | None, memo: Path | None
+) -> tuple[dict[str, str], Origin | None]:
+    """The one that the user names, or that the checkpoint implies but does not hold."""
+    if given:
+        return _fetch_tokenizer(given, memo)
+    try:
+        return _fetch_tokenizer(parse_address(name), memo) if (name := default_tokenizer(checkpoint)) else ({}, None)
+    except ResourceError as error:
+        raise ResourceError(f"{address} needs a tokenizer; name a local one, or fetch {error}") from error
+
+
+def _fetch_tokenizer(address: Address, memo: Path | None) -> tuple[dict[str, str], Origin]:
+    with open_folder(address, memo) as folder:
+        files = locate_tokenizer(folder, folder.named)
+        if address.kind == "url":
+            describe(files, TokenIds(), None)  # or else a server's error message would stay pinned
+    return files, origin(address, folder, files, memo, {})
 
 
 @own_errors()
 def files_of(address: Address) -> Checkpoint:
-    """Only what lies there: no tokenizer is added."""
-    from ckptflow.formats.locate import locate
-
-    folder = open_folder(address, None)
-    return locate(folder, folder.named)
+    """Only what lies there: no tokenizer or base is added."""
+    with open_folder(address) as folder:
+        checkpoint = locate(folder, folder.named)
+    if takes_base(checkpoint):
+        raise InputError(f"{address}: is an adapter or a sharded checkpoint, not a result; give it as the source")
+    return checkpoint

@@ -1,0 +1,111 @@
+"""Decides for each other file of a source whether it may travel, need not, or is left and named."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ckptflow.errors import InputError
+from ckptflow.formats.embedders import MODULES, read_modules
+from ckptflow.records.checkpoint import Listing, NotCachedError
+from ckptflow.records.manifest import MANIFEST
+from ckptflow.tokenizer import is_tokenizer_file
+
+_WEIGHTS = re.compile(r".*\.(safetensors|bin|pth?|ckpt|npz|lora|adapter)")
+
+_HOUSEKEEPING = re.compile(
+    r"(.*/)?(\.(git\w*|cache|huggingface|DS_Store|ipynb_checkpoints|snakemake|.*ckptflow.*|_[^/]*|nfs\w+)|__pycache__"
+    r"|__MACOSX|Thumbs\.db|ckptflow\.lock|checklist\.chk)(/.*)?"
+)
+_TRAINING_STATE = re.compile(
+    r"(optimizer|scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)[\w.-]*(/.*)?"
+    r"|(\w*_)?args\.(bin|pt|json)|trainer_(state|log)\.\w+|(all|train|eval|test|predict)_results\.json"
+    r"|(.*/)?(\.metadata|.*\.distcp)"
+    r"|hyperparameters\.yaml|latest|zero_to_fp32\.py|.*_(optim_states|model_states|debug_state)\.\w+|.*\.log"
+    r"|(.*/)?events\.out\.tfevents\..*|(checkpoint-\d+|global_step\d+|step-\d+|runs|logs|results|wandb|mlruns)/.*"
+)
+_OTHER_COPY = re.compile(
+    r"(onnx|openvino|coreml|original|metal|pytorch_model_fsdp_\d+)/.*|(config|params)\.json|model_config\.yaml"
+    r"|.*\.(onnx(_data|\.data)?|h5|keras|msgpack|tflite|ot|mlmodel|nemo|llamafile|gguf)|.*\.mlpackage/.*|openvino_\w+\.\w+"
+    r"|((pytorch_|tf_|flax_|lit_)?model|consolidated|lit-llama)(_fsdp)?([.-][\w.-]+)?"
+    r"\.(safetensors|bin|pth|index\.json|ckpt[\w.-]*)"
+)
+_ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)|.*\.(lora|adapter\w*)")
+_DATA = re.compile(r".*\.(jsonl|parquet|arrow)(\.gz|\.zst)?")
+_PRIVATE = re.compile(r"(.*/)?(\.[^/]*(/.*)?|(hf_)?token(\.txt)?|stored_tokens|id_(rsa|ecdsa|ed25519)|.*\.(pem|key))")
+
+
+class Extras(NamedTuple):
+    files: dict[str, str]  # name -> path
+    left: dict[str, str]  # name -> why it travels to no format
+
+
+def find_legal(listing: Listing) -> Extras:
+    """For a file in a folder that may hold anything."""
+    files = {}
+    for name in sorted(listing.legal):
+        with suppress(InputError, NotCachedError):
+            files[name] = str(listing.fetch(name))
+    return Extras(files, dict.fromkeys(set(listing.legal) - set(files), "cannot be read"))
+
+
+def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) -> Extras:
+    """`read` gives the paths of the files that the conversion reads, by name."""
+    tree = {name: size for name, size in listing.tree.items() if name not in read and not is_tokenizer_file(name)}
+    modules = read_modules(listing.fetch(MODULES)) if MODULES in tree else []
+    module_folders = tuple(f"{folder}/" for module in modules if (folder := posixpath.normpath(module.path)) != ".")
+    results = _folders_with(tree, MANIFEST)  # ours, as after `convert . -o out`
+    models = tuple(
+        folder
+        for folder in _folders_with(tree, "config.json", "adapter_config.json", "params.json", "model_config.yaml")
+        if any(name.startswith(folder) and _WEIGHTS.fullmatch(name) for name in tree)
+    )
+    # In the Hub's cache every file is a link to where the weights lie. Any other link could publish a private file.
+    homes = {home for path in read.values() for home in (Path(path).parent.resolve(), Path(path).resolve().parent)}
+
+    def is_needless(name: str) -> bool:
+        if name == MANIFEST or name.startswith(results) or _HOUSEKEEPING.fullmatch(name):
+            return True
+        if name.startswith(module_folders):
+            return name.endswith("/pytorch_model.bin") and f"{posixpath.dirname(name)}/model.safetensors" in tree
+        return bool(_TRAINING_STATE.fullmatch(name) or _OTHER_COPY.fullmatch(name))
+
+    def reason_to_leave(name: str) -> str | None:
+        if _PRIVATE.fullmatch(name):
+            return "hidden or private"
+        if name.endswith("/"):
+            return "too many files to be part of a model"
+        if name.startswith(module_folders):
+            return None
+        if _ADAPTER.fullmatch(name):
+            return "an adapter; name it as the source to merge it"
+        if name.startswith(models):
+            return "another model"
+        if _WEIGHTS.fullmatch(name) and tree[name] >= 0.4 * weight_bytes:  # a copy in half the precision has 0.5
+            return "large enough to be another copy of the weights"
+        return "a data set" if _DATA.fullmatch(name) else None
+
+    found = find_legal(listing)
+    for name in sorted(name for name in tree if name not in listing.legal and not is_needless(name)):
+        if reason := reason_to_leave(name):
+            found.left[next((folder for folder in models if name.startswith(folder)), name)] = reason
+            continue
+        try:
+            path = listing.fetch(name)
+        except (InputError, NotCachedError) as error:
+            if name.startswith(module_folders):
+                raise
+            found.left[name] = "not in the offline cache" if isinstance(error, NotCachedError) else "cannot be read"
+            continue
+        if listing.is_local and not any(path.resolve().is_relative_to(home) for home in homes):
+            found.left[name] = "a link that leads out of the folder"
+        else:
+            found.files[name] = str(path)
+    return found
+
+
+def _folders_with(tree: Iterable[str], *names: str) -> tuple[str, ...]:
+    parts = (name.rpartition("/") for name in tree)
+    return tuple(sorted({f"{folder}/" for folder, _, file in parts if folder and file in names}))
