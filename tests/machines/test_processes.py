@@ -1,6 +1,7 @@
 """How a command ends when its surroundings fail it. Status 1 means only that a result differs."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -73,3 +74,12 @@ def test_a_temporary_cache_is_reused_only_if_it_is_private(tmp_path, read_only_h
     earlier.chmod(mode)
     use_writable_cache()
     assert (os.environ["XDG_CACHE_HOME"] == str(earlier)) == (mode == 0o700)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
+def test_a_cancelled_job_or_a_closed_terminal_cleans_up(tmp_path, monkeypatch, number):
+    monkeypatch.setattr(convert, "verify", lambda *_, **__: signal.raise_signal(number))
+    usual = signal.signal(number, signal.SIG_DFL)
+    result = CliRunner().invoke(main, ["convert", str(LLAMA), "--to", "hf", "-o", str(tmp_path / "out")])
+    signal.signal(number, usual)
+    assert result.exit_code == 130 and not names_in(tmp_path)
