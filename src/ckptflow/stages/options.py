@@ -10,6 +10,7 @@ from typing import Any
 from ckptflow.containers.dtypes import FLOATS
 from ckptflow.errors import InputError, unknown
 from ckptflow.formats import FORMATS
+from ckptflow.records.card import check_card
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
 from ckptflow.stages.spellings import parse_dtype, parse_format
@@ -68,6 +69,7 @@ def parse_card(card: Mapping[str, object]) -> dict[str, Any]:
             parsed[key] = items[0] if key == "base_model" and len(items) == 1 else items
         elif value is not None:
             parsed[key] = value
+    check_card(parsed)
     return parsed
 
 

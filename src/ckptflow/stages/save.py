@@ -16,6 +16,7 @@ from ckptflow.plan.output import Plan
 from ckptflow.records.checkpoint import Checkpoint, Copy
 from ckptflow.records.documents import write_record
 from ckptflow.records.manifest import MANIFEST, SCHEMA_VERSION, Manifest, portable, sealed, tool_versions
+from ckptflow.records.privacy import without_paths, without_private
 from ckptflow.stages.provenance import Digested, digesting
 from ckptflow.system.folders import remove_tree
 
@@ -69,10 +70,10 @@ def save(
             base_source=source.base_origin,
             target=target,
             overrides=index.overrides,
-            model=index.model.summary,
+            model=without_private(index.model.summary),
             tools=tool_versions(plan.target),
             files=files,
-            notes=plan.notes,
+            notes=[without_paths(note) for note in plan.notes],
         )
         write_record(folder / MANIFEST, sealed(manifest))
     except BaseException as error:
