@@ -52,12 +52,14 @@ DTYPES = {
     "bool": DType(1, "BOOL", "BoolStorage"),
     "float8_e4m3fn": DType(1, "F8_E4M3"),
     "float8_e5m2": DType(1, "F8_E5M2"),
+    "float8_e8m0fnu": DType(1, "F8_E8M0"),
 }
 FLOATS = ("float32", "float16", "bfloat16")
 QUANTISED = tuple(name for name, dtype in DTYPES.items() if dtype.block > 1)  # ggml's types of tensor
 REAL = (*FLOATS, "float64", *QUANTISED)
 # What a user can ask for. Each is a recipe that gives different tensors different types.
-GGUF_RECIPES = ("q8_0", "q4_0")
+IMATRIX_RECIPES = ("q6_k", "q5_k_m", "q5_k_s", "q4_k_m", "q4_k_s", "iq4_xs", "q4_0", "q3_k_m")
+GGUF_RECIPES = ("q8_0", *IMATRIX_RECIPES)
 
 
 def byte_size(dtype: str, shape: Sequence[int]) -> int:

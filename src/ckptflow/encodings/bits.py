@@ -19,8 +19,6 @@ def bits_type(dtype: str) -> np.dtype[Any]:
 
 
 def all_finite(bits: Array, dtype: str) -> bool:
-    if dtype in QUANTISED:
-        return all_finite(bits.view(np.uint16).reshape(-1, DTYPES[dtype].size // 2)[:, 0], "float16")
     if dtype not in _INFINITY or not bits.size:
         return True
     # The largest positive value is the signed maximum and the largest negative one the unsigned: no temporary array.
@@ -44,17 +42,13 @@ def _widen(bits: Array, dtype: str) -> Array:
 
 
 def _narrow(values: Array, dtype: str) -> Array:
-    if dtype in QUANTISED:
-        import gguf
-
-        return gguf.quantize(values, gguf.GGMLQuantizationType[dtype.upper()])
     if dtype == "bfloat16":
         return bfloat16_of(values.view(np.uint32)).astype(np.uint16)
     return values.astype(dtype, copy=False).view(bits_type(dtype))
 
 
 class Codec(NamedTuple):
-    """Every cast goes through float32, as torch's do."""
+    """Every cast goes through float32, as torch's do. `widen` also decodes rows of whole quantised blocks."""
 
     widen: Callable[[Array, str], Array]
     narrow: Callable[[Array, str], Array]

@@ -23,7 +23,7 @@ TILE_LENGTH = 32
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     def __init__(self, element: Any, scalar: Any) -> None:
         super().__init__(f"lanes_{element}")
         self.element, self.vector = element, ir.VectorType(scalar, LANES)
@@ -34,8 +34,15 @@ _INTS = _LanesType(types.int32, _INT)
 _MASK = _LanesType(types.boolean, ir.IntType(1))
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
-helper: Any = njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_primitive: Any = intrinsic
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function for kernels to call."""
+    return njit(error_model="numpy", forceinline=True)(function)
+
+
+def _primitive(typed: Callable[..., Any]) -> Any:
+    """`typed` takes the arguments' types, and gives a signature and the function that emits the instructions."""
+    return intrinsic(typed)
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, wanted: _LanesType) -> Any:
@@ -114,7 +121,7 @@ def _folded(sign: str) -> Callable[[Any, Any], Any]:
 
 magnitude = _unary(_FLOATS, _llvm("fabs.v16f32", _FLOATS.vector))
 square_root = _unary(_FLOATS, _llvm("sqrt.v16f32", _FLOATS.vector))
-rounded = _unary(_FLOATS, _llvm("roundeven.v16f32", _FLOATS.vector))
+rounded = _unary(_FLOATS, _llvm("rint.v16f32", _FLOATS.vector))
 as_floats = _unary(_FLOATS, lambda builder, ints: builder.sitofp(ints, _FLOATS.vector))
 truncated = _unary(_INTS, lambda builder, floats: builder.fptosi(floats, _INTS.vector))  # which must be in range
 bits_of = _unary(_INTS, lambda builder, floats: builder.bitcast(floats, _INTS.vector))

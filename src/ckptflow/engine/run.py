@@ -1,64 +1,105 @@
 """Writes a plan's files. Threads make chunks side by side, then take turns to write them in order."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from math import prod
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
 from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.registry import WRITERS
-from ckptflow.containers.stored import Stored
+from ckptflow.containers.writer import Bytes, Writer
 from ckptflow.encodings.bits import LIBRARY_CODEC, Codec
 from ckptflow.engine.assembly import Assembler
 from ckptflow.engine.output import OutputFile
-from ckptflow.engine.rounding import rounded
+from ckptflow.engine.rounding import Encoder, is_quantised
 from ckptflow.plan.output import Plan, Planned, WeightFile
+from ckptflow.plan.view import View
 from ckptflow.records.checkpoint import Copy
 from ckptflow.records.digests import FileIdentity
+from ckptflow.values import Tensor, read_as, stored_parts
 from ckptflow.values.reading import Reader
 
-MAX_THREADS = 8  # one file is written in order, so more would only cost memory
+MAX_COPYING_THREADS = 8  # one file is written in order, so where there is little to compute, more only cost memory
+FULL_CHUNK_THREADS = 16  # more than this share the memory of this many, in smaller chunks
 COMPILE_ABOVE_VALUES = 200_000_000  # numpy casts this many in the time that numba takes to load
-_QUANTISING_COST = 5  # in casts
+_DECODING_COST = 5  # in casts
+SPOOL_BYTES = 16 << 20  # of an entry that waits for its turn; the rest of it waits on the disk
 
 Progress = Callable[[int], object]  # called with each chunk's bytes
 
 
-def _codec(plan: Plan, stored: Mapping[str, Stored]) -> Codec:
-    work = sum(
-        prod(tensor.view.shape) * (_QUANTISING_COST if tensor.dtype in QUANTISED else 1)
-        for tensor in plan.tensors
-        if any(stored[piece.tensor].dtype != tensor.dtype or piece.scale != 1 for piece in tensor.view.pieces)
-    )
-    if work <= COMPILE_ABOVE_VALUES:
+def _casting_work(tensor: Planned, stored: Mapping[str, Tensor]) -> int:
+    sources = {stored[piece.tensor] for piece in tensor.view.pieces}
+    if any(source.dtype in QUANTISED for source in sources):
+        return _DECODING_COST * prod(tensor.view.shape)
+    is_scaled = any(piece.scale != 1 for piece in tensor.view.pieces)
+    return prod(tensor.view.shape) if is_scaled or any(read_as(source) != tensor.dtype for source in sources) else 0
+
+
+def _codec(plan: Plan, stored: Mapping[str, Tensor]) -> Codec:
+    work = sum(_casting_work(tensor, stored) for tensor in plan.tensors)
+    if work <= COMPILE_ABOVE_VALUES and not any(map(is_quantised, plan.tensors)):
         return LIBRARY_CODEC
-    from ckptflow.encodings.kernels import COMPILED_CODEC
+    from ckptflow.encodings.schemes import COMPILED_CODEC
 
     return COMPILED_CODEC
 
 
-def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, threads: int, done: Progress) -> None:
-    writer = WRITERS[file.container](output.write)
-    writer.start([tensor.entry for tensor in file.tensors], file.metadata)
+def _is_bound_by_arithmetic(file: WeightFile, stored: Mapping[str, Tensor]) -> bool:
+    sources = (stored[piece.tensor] for tensor in file.tensors for piece in tensor.view.pieces)
+    return any(map(is_quantised, file.tensors)) or any(read_as(source) != source.dtype for source in sources)
 
+
+def _chunks(assembler: Assembler, view: View, threads: int) -> list[range]:
+    chunks, parts = assembler.chunks(view, threads), -(-threads // FULL_CHUNK_THREADS)
+    if not chunks:
+        return [range(0)]
+    step = 1 << max(1, len(chunks[0]) // parts).bit_length() - 1
+    return [rows[top : top + step] for rows in chunks for top in range(0, len(rows), step)]
+
+
+class _TensorWriter:
+    """Takes a tensor's chunks in order. The first entry goes straight out; scales wait until it is whole."""
+
+    def __init__(self, writer: Writer, folder: Path, cleanup: ExitStack) -> None:
+        self._writer = writer
+        self._spools = [cleanup.enter_context(SpooledTemporaryFile(SPOOL_BYTES, dir=str(folder))) for _ in range(2)]  # noqa: SIM115
+
+    def write(self, tensor: Planned, parts: Sequence[Bytes], *, is_first: bool, is_last: bool) -> None:
+        if is_first:
+            self._writer.begin(tensor.entry)
+        self._writer.write(parts[0])
+        for data, spool in zip(parts[1:], self._spools, strict=False):
+            spool.write(data)
+        if not is_last:
+            return
+        self._writer.end()
+        for entry, spool in zip(tensor.entries[1:], self._spools, strict=False):
+            self._writer.begin(entry)
+            spool.seek(0)
+            copyfileobj(spool, self._writer)
+            self._writer.end()
+            spool.truncate(spool.seek(0))
+
+
+def _write_tensors(file: WeightFile, writer: _TensorWriter, encoder: Encoder, threads: int, done: Progress) -> None:
     def write_chunk(tensor: Planned, rows: range, is_last: bool, previous: Future[None] | None) -> None:
-        data = rounded(assembler, tensor, rows).data if rows else b""
+        parts = encoder.encode(tensor, rows) if rows else [b""]
         if previous:
             previous.result()
-        if rows.start == 0:
-            writer.begin(tensor.entry)
-        writer.write(data)
-        if is_last:
-            writer.end()
-        done(len(data))
+        writer.write(tensor, parts, is_first=rows.start == 0, is_last=is_last)
+        done(sum(map(len, parts)))
 
     pool, queued = ThreadPoolExecutor(threads), deque[Future[None]]()
     try:
         for tensor in file.tensors:
-            chunks = assembler.chunks(tensor.view, threads) or [range(0)]
+            chunks = _chunks(encoder.assembler, tensor.view, threads)
             for rows in chunks:
                 queued.append(
                     pool.submit(write_chunk, tensor, rows, rows is chunks[-1], queued[-1] if queued else None)
@@ -68,22 +109,30 @@ def _write_weights(file: WeightFile, output: OutputFile, assembler: Assembler, t
         queued[-1].result()
     finally:
         pool.shutdown(cancel_futures=True)
-    writer.finish()
+
+
+def _write_weights(file: WeightFile, folder: Path, encoder: Encoder, threads: int, done: Progress) -> FileIdentity:
+    with OutputFile(folder / file.name) as output, ExitStack() as cleanup:
+        writer = WRITERS[file.container](output.write)
+        writer.start([entry for tensor in file.tensors for entry in tensor.entries], file.metadata)
+        _write_tensors(file, _TensorWriter(writer, folder, cleanup), encoder, threads, done)
+        writer.finish()
+    return output.identity
 
 
 def run(
-    plan: Plan, stored: Mapping[str, Stored], folder: Path, threads: int, done: Progress
+    plan: Plan, stored: Mapping[str, Tensor], folder: Path, threads: int, done: Progress
 ) -> dict[str, FileIdentity]:
     written = {}
     # glibc keeps freed blocks up to the largest that it has seen freed; without this, each chunk faults in new pages.
     np.empty(30 << 20, np.uint8)
     used = [stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces]
+    used += stored_parts(tuple(tensor.importance for tensor in plan.tensors))
     with Reader(used, _codec(plan, stored)) as reader:
-        assembler = Assembler(stored, reader)
+        encoder = Encoder(stored, reader)
         for file in plan.weights:
-            with OutputFile(folder / file.name) as output:
-                _write_weights(file, output, assembler, min(threads, MAX_THREADS), done)
-            written[file.name] = output.identity
+            workers = threads if _is_bound_by_arithmetic(file, stored) else min(threads, MAX_COPYING_THREADS)
+            written[file.name] = _write_weights(file, folder, encoder, workers, done)
         reader.confirm_intact()
     for name, content in plan.files.items():
         with OutputFile(folder / name) as output:

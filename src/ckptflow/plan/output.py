@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from ckptflow.containers.stored import Stored
 from ckptflow.containers.writer import Entry
 from ckptflow.encodings.entries import entries_of
 from ckptflow.plan.view import View
@@ -11,12 +12,19 @@ from ckptflow.records.checkpoint import Copy
 from ckptflow.records.settings import Target
 
 
+class Importance(msgspec.Struct, frozen=True):
+    """Where an imatrix says how much each column of a tensor matters: a sum, divided by a count."""
+
+    sums: Stored  # one row for each expert
+    counts: Stored | int  # the older format has one for all
+
+
 class Planned(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     dtype: str  # an element type, or one of `encodings.entries.SCALED`
     view: View
     verbatim: bool = False  # copied as it is, never cast or scanned: a mask buffer may hold infinity
-    weighted: bool = False  # quantised with the importance that the target's imatrix gives its columns
+    importance: Importance | None = None
     scale_dtype: str = "float32"  # for an encoding whose scales are entries of their own
 
     @property
@@ -31,6 +39,19 @@ class Planned(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.entries)
+
+
+def in_shards(tensors: list[Planned], max_bytes: int) -> list[list[Planned]]:
+    """In order. A tensor that is larger than the limit has a shard to itself."""
+    shards: list[list[Planned]] = []
+    room = 0
+    for tensor in tensors:
+        if tensor.size > room or not shards:
+            shards.append([])
+            room = max_bytes
+        shards[-1].append(tensor)
+        room -= tensor.size
+    return shards
 
 
 class WeightFile(msgspec.Struct, frozen=True):

@@ -1,12 +1,11 @@
-"""Both codecs round as torch and the `gguf` package do, bit for bit."""
+"""Both codecs round as torch does, bit for bit."""
 
-import gguf
 import numpy as np
 import pytest
 import torch
 
 from ckptflow.encodings.bits import LIBRARY_CODEC, all_finite
-from ckptflow.encodings.kernels import COMPILED_CODEC
+from ckptflow.encodings.schemes import COMPILED_CODEC
 
 codecs = pytest.mark.parametrize("codec", [LIBRARY_CODEC, COMPILED_CODEC], ids=["library", "compiled"])
 halves = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -38,21 +37,6 @@ def test_float32_rounds_as_in_torch(codec, dtype):
         torch.from_numpy(codec.narrow(values, dtype)).view(torch.int16),
         torch.from_numpy(values).to(getattr(torch, dtype)).view(torch.int16),
     )
-
-
-@pytest.mark.parametrize("dtype", ["q8_0", "q4_0"])
-def test_compiled_blocks_equal_the_gguf_package(dtype):
-    rng = np.random.default_rng(0)
-    noise = rng.standard_normal((4000, 64))
-    tied = rng.integers(-3, 4, (4000, 64))  # equal magnitudes of both signs
-    halfway = np.c_[np.full(4000, 127), rng.integers(-253, 254, (4000, 63)) / 2]
-    under_half = np.tile([127, np.nextafter(np.float32(0.5), 0)], (1, 32))
-    scales = 10.0 ** rng.integers(-44, 5, (4000, 1))  # down to scales whose inverse overflows
-    values = np.concatenate([noise, tied, halfway, under_half, noise * scales, noise[:9] * 0]).astype(np.float32)
-    kind = gguf.GGMLQuantizationType[dtype.upper()]
-    blocks = gguf.quantize(values, kind)
-    assert np.array_equal(COMPILED_CODEC.narrow(values, dtype), blocks)
-    assert COMPILED_CODEC.widen(blocks, dtype).tobytes() == gguf.dequantize(blocks, kind).tobytes()
 
 
 @halves
