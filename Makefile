@@ -1,8 +1,9 @@
 PYTHON ?= python3
+MARKS ?= not slow
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint docs bench
 
 install: $(INSTALLED)
 
@@ -13,11 +14,10 @@ $(INSTALLED): pyproject.toml envs/constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/snakemake --cores 8 --quiet rules -- convert_all
-	@echo "The results are in $(CURDIR)/results; open report.html there."
+	$(BIN)/ckptflow run config/config.yaml
 
 test: install
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(TESTS)
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m '$(MARKS)' $(TESTS)
 
 lint: install
 	$(BIN)/ruff check
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 bench: install
 	$(BIN)/python -m benchmarks $(BENCH)

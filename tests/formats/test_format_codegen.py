@@ -64,6 +64,13 @@ def test_the_number_of_parts_is_found(tmp_path, parts, config, code, overrides):
     assert_same_bits(hf_tensors(convert(codegen, "gptj", tmp_path / "again").folder), tensors)
 
 
+def test_bundled_code_that_the_config_does_not_name_is_ambiguous(tmp_path):
+    tensors, _ = save_codegen(source := tmp_path / "source", 8, {}, "mp_num = 8")
+    with pytest.raises(InputError, match=r"modeling_codegen\.py: .*--set qkv_parts=N"):
+        convert(source, "gptj", tmp_path / "out")
+    assert_same_bits(hf_tensors(convert(source, "gptj", tmp_path / "out", overrides={"qkv_parts": 8}).folder), tensors)
+
+
 @pytest.mark.parametrize(("code", "overrides"), [("mp_num = cores()", {}), ("mp_num = 8", {"qkv_parts": 3})])
 def test_an_unknown_or_impossible_number_of_parts_is_refused(tmp_path, code, overrides):
     save_codegen(tmp_path / "source", 8, BUNDLED, code)

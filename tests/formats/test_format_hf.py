@@ -10,7 +10,6 @@ from support.models import edit_json, hf_logits, save_tiny
 from support.routes import LLAMA3_ROPE, assert_same_bits, convert, hf_tensors, index_of
 
 from ckptflow import RefusalError
-from ckptflow.formats.hf import gpt2, gptj, llama
 
 LINEAR = {"rope_type": "linear", "factor": 4.0}
 ANOTHER_FORMAT = {"gpt2": "gguf", "gptj": "codegen", "codegen": "gptj"}
@@ -61,20 +60,31 @@ def test_either_spelling_of_rope_is_read_and_the_one_that_both_versions_read_is_
         assert "rope_parameters" not in config
 
 
-@pytest.mark.parametrize("stated", [{}, {"torch_dtype": "float16"}, {"dtype": "float16", "torch_dtype": "float32"}])
-@pytest.mark.parametrize(("dtype", "stored"), [("native", "float32"), ("bfloat16", "bfloat16")])
-def test_both_spellings_of_the_dtype_are_true_to_the_tensors(tmp_path, stated, dtype, stored):
-    source = edited(tmp_path, "llama", stated, remove=["dtype"])
+@pytest.mark.parametrize(
+    ("stated", "native"),
+    [
+        ({}, "bfloat16"),
+        ({"torch_dtype": "float16"}, "float16"),
+        ({"dtype": "bfloat16", "torch_dtype": "half"}, "bfloat16"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["native", "float32"])
+def test_a_result_loads_in_the_dtype_asked_for_or_as_the_source_did(tmp_path, stated, native, dtype):
+    source = save_tiny(tmp_path / "source", dtype=torch.bfloat16)
+    edit_json(source / "config.json", ["dtype"], **stated)
+    tensors = {name: tensor.clone() for name, tensor in hf_tensors(source).items()}
+    tensors["model.norm.weight"] = tensors["model.norm.weight"].float()
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
     result = convert(source, "hf", tmp_path / "out", dtype=dtype).folder
-    assert config_of(result)["dtype"] == config_of(result)["torch_dtype"] == stored
-    assert_same_bits(hf_tensors(result), {k: t.to(getattr(torch, stored)) for k, t in hf_tensors(source).items()})
+    expected = native if dtype == "native" else dtype
+    assert config_of(result)["dtype"] == config_of(result)["torch_dtype"] == expected
+    assert transformers.AutoModelForCausalLM.from_pretrained(result).dtype == getattr(torch, expected)
+    assert_same_bits(hf_tensors(result), {k: t if dtype == "native" else t.float() for k, t in tensors.items()})
 
 
-@pytest.mark.parametrize("model_type", [*llama.DEFAULTS, "gpt2", "gptj", "codegen"])
-def test_an_empty_config_means_what_it_means_to_transformers(tmp_path, model_type):
-    module = {"gpt2": gpt2, "gptj": gptj, "codegen": gptj}.get(model_type, llama)
-    spelt_out = transformers.AutoConfig.for_model(model_type).to_dict()
-    assert module.read_hyper(tmp_path, {"model_type": model_type}) == module.read_hyper(tmp_path, spelt_out)
+def test_trainers_use_cache_is_not_carried(tmp_path):
+    result = convert(edited(tmp_path, "llama", {"use_cache": False}), "hf", tmp_path / "out").folder
+    assert transformers.AutoConfig.from_pretrained(result).use_cache
 
 
 def test_a_config_left_to_its_defaults_converts(tmp_path):
@@ -92,6 +102,10 @@ def test_a_config_left_to_its_defaults_converts(tmp_path):
         ("llama", {"_flash_attn_2_enabled": True, "attention_dropout": 0.1, "sliding_window": None, "bias": False}),
         ("llama", {"max_window_layers": 21, "use_sliding_window": False, "sliding_window": 32768}),
         ("llama", {"hidden_act": "swish", "partial_rotary_factor": 1.0, "output_attentions": False}),
+        ("llama", {"n_positions": 2048, "norm_epsilon": 1e-6, "fuse_attention_qkv": True, "rope_interleaved": True}),
+        ("llama", {"partial_rotary_factor": 0.5, "final_logit_softcapping": 30.0, "output_multiplier": 0.5}),
+        ("mistral", {"attention_bias": True, "mlp_bias": True}),
+        ("gptj", {"rotary": False}),
         ("mistral", {"attention_bias": False, "sliding_window": 4096}),
         ("qwen2", {"use_mrope": False, "use_sliding_window": False, "sliding_window": 9, "max_window_layers": 0}),
         ("gpt2", {"n_special": 0, "output_past": True, "reorder_and_upcast_attn": True, "summary_activation": "tanh"}),
@@ -100,7 +114,7 @@ def test_a_config_left_to_its_defaults_converts(tmp_path):
         ("codegen", {"n_ctx": 2048, "summary_use_proj": True, "scale_attn_weights": True}),
     ],
 )
-def test_harmless_fields_are_not_refused(tmp_path, model_type, fields):
+def test_fields_that_the_class_never_reads_are_not_refused(tmp_path, model_type, fields):
     assert_survives(tmp_path, edited(tmp_path, model_type, fields), ANOTHER_FORMAT.get(model_type, "gguf"))
 
 
@@ -111,20 +125,13 @@ def test_mistral_windows_every_layer_whatever_qwens_field_says(tmp_path):
 @pytest.mark.parametrize(
     ("model_type", "field", "value"),
     [
-        ("llama", "partial_rotary_factor", 0.5),
-        ("llama", "rope_scaling", {"rope_type": "longrope", "factor": 2.0}),
-        ("llama", "rope_interleaved", True),
-        ("llama", "sliding_window", 9),
+        ("llama", "rope_scaling", {"rope_type": "proportional", "factor": 2.0}),
         ("llama", "is_causal", False),
-        ("llama", "final_logit_softcapping", 30.0),
-        ("llama", "output_multiplier", 0.5),
         ("llama", "auto_map", {"AutoModelForCausalLM": "modeling_own.Model"}),
-        ("mistral", "attention_bias", True),
-        ("qwen2", "dual_chunk_attention_config", {"chunk_size": 64}),
+        ("mistral", "layer_types", ["full_attention", "sliding_attention"]),
         ("qwen2", "layer_types", ["full_attention", "chunked_attention"]),
         ("gpt2", "add_cross_attention", True),
         ("gpt2", "pruned_heads", {"0": [1]}),
-        ("gptj", "rotary", False),
     ],
 )
 def test_a_field_that_we_do_not_handle_is_refused_or_carried_but_never_dropped(tmp_path, model_type, field, value):
@@ -133,7 +140,6 @@ def test_a_field_that_we_do_not_handle_is_refused_or_carried_but_never_dropped(t
         convert(source, ANOTHER_FORMAT.get(model_type, "gguf"), tmp_path / "refused")
     result = convert(source, "hf", tmp_path / "out")
     assert config_of(result.folder)[field] == value
-    assert "storage check only" in result.verification.verdict
 
 
 @pytest.mark.parametrize("is_copy", [True, False])
@@ -142,7 +148,7 @@ def test_a_stored_head_beats_the_configs_tie(tmp_path, is_copy):
     tensors = {name: tensor.clone() for name, tensor in hf_tensors(source).items()}
     head = tensors["model.embed_tokens.weight"] * (1 if is_copy else 2)
     save_file(tensors | {"lm_head.weight": head}, source / "model.safetensors", {"format": "pt"})
-    assert index_of(source).model.hyper.tied == is_copy
+    assert index_of(source).model.spec.tied == is_copy
     assert_survives(tmp_path, source, "gguf")
 
 

@@ -4,18 +4,21 @@ import math
 
 import pytest
 import torch
-from msgspec.structs import replace
 from support.models import GOLDEN, SMOLLM2, hf_logits, save_tiny
 from support.routes import assert_same_bits, convert, hf_tensors, index_of, paired
 from torch.nn.functional import pad
 
 from ckptflow import InputError, RefusalError
-from ckptflow.stages.remap import obstacles
+from ckptflow.formats.lit_llama import obstacles
+from ckptflow.spec.settings import changed
 
 HEADS, KV_HEADS, VOCAB, MLP = 6, 2, 320, 256  # the tiny model's, as lit-llama pads them
 
 
 def by_hand(hf, scale, dtype):
+    def with_means(matrix):
+        return torch.cat([matrix, matrix.double().mean(0).float().expand(VOCAB - len(matrix), -1)])
+
     def padded(matrix, rows):
         return pad(matrix, (0, 0, 0, rows - len(matrix)))
 
@@ -23,10 +26,11 @@ def by_hand(hf, scale, dtype):
         return matrix.unflatten(0, (KV_HEADS, -1)).repeat_interleave(HEADS // KV_HEADS, dim=0).flatten(0, 1)
 
     hf = {name.removeprefix("model.").removesuffix(".weight"): tensor.float() for name, tensor in hf.items()}
+    embedding = hf["embed_tokens"] * scale
     tensors = {
-        "transformer.wte.weight": padded(hf["embed_tokens"] * scale, VOCAB),
+        "transformer.wte.weight": padded(embedding, VOCAB) if "lm_head" in hf else with_means(embedding),
         "transformer.ln_f.scale": hf["norm"],
-        "lm_head.weight": padded(hf.get("lm_head", hf["embed_tokens"]), VOCAB),
+        "lm_head.weight": with_means(hf.get("lm_head", hf["embed_tokens"])),
     }
     for n in range(2):
         query, key, value, out = (hf[f"layers.{n}.self_attn.{kind}_proj"] for kind in "qkvo")
@@ -76,14 +80,17 @@ def test_folding_eps_keeps_transformers_logits_where_ignoring_it_would_not(tmp_p
 
 
 def test_smollm2_is_refused_for_its_rope_base(tmp_path):
-    with pytest.raises(RefusalError, match=r"rope_theta is 100000.*Formats that can: gguf, hf, litgpt, meta$"):
+    with pytest.raises(RefusalError, match=r"rope_theta is 100000.*Formats that can: gguf, hf, litgpt, meta"):
         convert(f"hf://{SMOLLM2}", "lit-llama", tmp_path / "out")
 
 
 def test_at_one_of_its_own_widths_the_heads_must_be_its_own():
-    hyper = replace(index_of(GOLDEN / "llama/hf").model.hyper, width=4096, heads=16, head_dim=256)
-    assert obstacles("lit-llama", hyper) == ["num_attention_heads is 16, but the format fixes it at 32"]
-    assert obstacles("lit-llama", replace(hyper, heads=32, head_dim=128)) == []
+    def with_heads(heads):
+        sizes = {"attention.heads": heads, "attention.head_dim": (size := 4096 // heads), "attention.scale": size**-0.5}
+        return changed(index_of(GOLDEN / "llama/hf").model.spec, sizes | {"width": 4096, "rope.dim": size})
+
+    assert obstacles(with_heads(16)) == ["num_attention_heads is 16, but the format fixes it at 32"]
+    assert obstacles(with_heads(32)) == []
 
 
 def test_the_heads_are_never_guessed(tmp_path):

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from sentencepiece import SentencePieceProcessor
 from support.models import edit_json, hf_logits, save_tiny
 from support.routes import assert_same_bits, convert, hf_tensors, index_of, paired, rewrite_torch, rope
@@ -75,7 +76,7 @@ def test_what_we_write_is_one_rank(tmp_path):
     result = convert(hf, "meta", tmp_path / "out").folder
     assert_same_bits(torch.load(result / "consolidated.00.pth", weights_only=True), *ranks_of(hf_tensors(hf), 1, 0, 2))
     params = json.loads((result / "params.json").read_text())
-    mlp, multiple = int(params["ffn_dim_multiplier"] * int(2 * 4 * 128 / 3)), params["multiple_of"]
+    mlp, multiple = int(params.get("ffn_dim_multiplier", 1) * int(2 * 4 * 128 / 3)), params["multiple_of"]
     assert (-(-mlp // multiple) * multiple, params["rope_theta"], params["use_scaled_rope"]) == (448, 5e5, True)
 
 
@@ -126,6 +127,36 @@ def test_an_inconsistent_folder_is_refused(tmp_path, damage, message):
     damage(meta)
     with pytest.raises(InputError, match=message):
         index_of(meta, **CONTEXT)
+
+
+def test_norms_that_drifted_apart_between_ranks_are_taken_from_the_first(tmp_path):
+    hf, meta = save_meta(tmp_path, shards=2)
+    drifted = {"norm.weight": hf_tensors(hf)["model.norm.weight"].float() + 1e-3}
+    rewrite_torch(meta / "consolidated.01.pth", lambda rank: rank | drifted)
+    result = convert(meta, "hf", tmp_path / "out", overrides=CONTEXT)
+    assert_same_bits(hf_tensors(result.folder), hf_tensors(hf))
+    assert any("differ by up to 0.001" in note for note in result.manifest.notes)
+
+
+@pytest.mark.parametrize("window", [None, 9])
+def test_mistrals_own_download_is_read(tmp_path, window):
+    settings = SIZES | {"hidden_size": 96, "sliding_window": window} | rope("default", 1e4 if window else 1e6)
+    hf = save_tiny(tmp_path / "hf", "mistral", torch.bfloat16, tokenizer=False, **settings)
+    (source := tmp_path / "source").mkdir()
+    save_file(*ranks_of(hf_tensors(hf), 1, 0, 2), source / "consolidated.safetensors")
+    sizes = {"dim": 96, "n_layers": 2, "head_dim": 16, "hidden_dim": 448, "n_heads": 8, "n_kv_heads": 2}
+    (source / "params.json").write_text(json.dumps(sizes | {"vocab_size": 600, "sliding_window": window}))
+    result = convert(source, "hf", tmp_path / "out", overrides=CONTEXT).folder
+    assert torch.equal(hf_logits(result), hf_logits(hf))
+    assert transformers.AutoConfig.from_pretrained(result).model_type == "mistral"
+
+
+@pytest.mark.parametrize("mlp", [352, 448, 512])
+def test_a_first_generation_model_has_only_the_fields_of_that_generations_code(tmp_path, mlp):
+    hf = save_tiny(tmp_path / "hf", tokenizer=False, **SIZES | {"num_key_value_heads": 8, "intermediate_size": mlp})
+    write_sentencepiece(hf)
+    params = json.loads((convert(hf, "meta", tmp_path / "out").folder / "params.json").read_text())
+    assert params.keys() == {"dim", "n_layers", "n_heads", "vocab_size", "multiple_of", "norm_eps"}
 
 
 def test_the_context_is_never_guessed(tmp_path):

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ckptflow.containers.stored import Stored, row_major
+from ckptflow.containers.stored import Stored, as_matrix, row_major
 from ckptflow.engine.assembly import Assembler
+from ckptflow.engine.comparing import are_equal
 from ckptflow.plan import ops
-from ckptflow.plan.view import whole
-from ckptflow.plan.walk import Walk, compose
+from ckptflow.plan.view import batch, stack, take_rows, unbatch, whole
+from ckptflow.plan.walk import Walk, compose, span
 from ckptflow.values.reading import Reader
 
 VALUES = np.arange(1, 20_000, dtype=np.float32)  # all distinct, and none is padding's zero
@@ -50,7 +51,9 @@ class Forest:
     def grown(self, tree):
         part, array = tree
         rows, rest = len(array), array.shape[1:]
-        kind = self.draw(st.sampled_from(["transpose", "pairs", "repeat", "pad", "scale", "stack", "interleave"]))
+        kind = self.draw(
+            st.sampled_from(["transpose", "pairs", "repeat", "pad", "scale", "alternate", "stack", "interleave"])
+        )
         if kind == "pairs" and rows % 2 == 0:
             half = self.draw(divisors(rows // 2))
             return Tree(
@@ -67,6 +70,10 @@ class Forest:
         if kind == "scale":
             factor = self.draw(st.sampled_from([0.5, 4.0]))
             return Tree(ops.Scale(part, factor), array * factor)
+        if kind == "alternate":
+            other = self.leaf(array.shape)
+            joined = np.stack([array, other.expected], 1).reshape(-1, *rest)
+            return Tree(ops.Interleave(part, other.part, groups=rows), joined)
         if kind in ("stack", "interleave"):
             groups = 1 if kind == "stack" else self.draw(divisors(rows))
             trees = self.draw(st.permutations([tree, self.leaf((groups * self.draw(st.integers(1, 3)), *rest))]))
@@ -91,10 +98,11 @@ class Forest:
 
     def assembled(self, view):
         """In two chunks, cut anywhere."""
-        cut = self.draw(st.integers(0, view.shape[0]))
+        height = as_matrix(view.shape)[0]
+        cut = self.draw(st.integers(0, height))
         with Reader(self.stored.values()) as reader:
             assembler = Assembler(self.stored, reader)
-            chunks = [assembler.unrounded(view, rows)[0] for rows in (range(cut), range(cut, view.shape[0])) if rows]
+            chunks = [assembler.unrounded(view, rows)[0] for rows in (range(cut), range(cut, height)) if rows]
         return np.concatenate(chunks).view(np.float32).reshape(view.shape)
 
 
@@ -141,6 +149,46 @@ def test_a_format_written_as_it_was_read_is_a_plain_copy(part):
     shapes = {"q": (48, 40), "k": (16, 40), "v": (16, 40)}
     stored = whole("stored", ops.packed_shape(part, shapes))
     assert ops.pack(part, ops.unpack(part, stored, shapes)) == stored
+
+
+@settings(max_examples=50)
+@given(st.data())
+def test_experts_stack_on_a_new_axis_and_come_apart_again(path, data):
+    forest = Forest(data, path)
+    part, expected = forest.tree()
+    other = forest.leaf(expected.shape)
+    views = [ops.pack(part, forest.views), forest.views[other.part]]
+    assert np.array_equal(forest.assembled(batch(views)), np.stack([expected, other.expected]))
+    for view, array in zip(unbatch(batch(views)), (expected, other.expected), strict=True):
+        assert np.array_equal(forest.assembled(view), array)
+
+
+@pytest.mark.parametrize("op", [lambda view: stack([view, view]), lambda view: take_rows(view, span(0, 1))])
+def test_ops_refuse_a_tensor_of_three_axes(op):
+    with pytest.raises(AssertionError, match="vectors and matrices"):
+        op(whole("experts", (1, 4, 6)))
+
+
+def test_two_halves_of_one_tensor_are_not_equal(path):
+    stored = {"both": Stored(path, 0, "float32", (8, 6), (6, 1))}
+    top, bottom = (take_rows(whole("both", (8, 6)), span(start, 4)) for start in (0, 4))
+    assert are_equal(stored, top, top) and not are_equal(stored, top, bottom)
+
+
+@settings(max_examples=20)
+@given(st.data())
+def test_maps_are_computed_in_float64_and_cancel(path, data):
+    forest = Forest(data, path)
+    name, values = forest.leaf((3, 5))
+    exact = values.astype(np.float64)
+    cases = {
+        ops.Scale(ops.Shift(name, 1), 0.3): (exact + 1) * 0.3,
+        ops.PadWithMean(name, 5): np.concatenate([exact, [exact.mean(0)] * 2]),
+    }
+    for part, expected in cases.items():
+        np.testing.assert_allclose(forest.assembled(ops.pack(part, forest.views)), expected, rtol=1e-7)
+    for part in (ops.Shift(name, 1), ops.NegativeExp(name), ops.PadWithMean(name, 5), ops.Unflatten(name, -1, 1)):
+        assert ops.unpack(part, ops.pack(part, forest.views), forest.shapes) == forest.views
 
 
 walks = st.builds(

@@ -35,7 +35,7 @@ SIZES = {
 
 def tiny_model(model_type="llama", seed=0, vocab_size=301, **settings):
     ids = {"vocab_size": vocab_size, "bos_token_id": vocab_size - 2, "eos_token_id": vocab_size - 1}
-    config = transformers.AutoConfig.for_model(model_type, **SIZES[model_type] | ids | settings)
+    config = transformers.AutoConfig.for_model(model_type, **SIZES.get(model_type, _LLAMA) | ids | settings)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():

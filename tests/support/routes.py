@@ -38,15 +38,10 @@ def index_of(source, **overrides):
     return load(download(parse_address(str(source)), identify=False), parse_overrides(overrides))
 
 
-def unrecorded(format, hyper):
-    """The overrides that reading a tiny model in this format takes."""
-    if format == "lit-llama":
-        return {"heads": hyper.heads, "context": hyper.context}
-    if format == "meta":
-        return {"context": hyper.context} | (
-            {"rope_factor": hyper.rope_scaling["factor"]} if hyper.rope_scaling else {}
-        )
-    return {}
+def unrecorded(format, model):
+    """The overrides that reading this tiny model in this format takes."""
+    keys = {"lit-llama": ("heads", "context"), "meta": ("context", "rope_factor")}.get(format, ())
+    return {key: value for key in keys if (value := getattr(model.facts, key))}
 
 
 def hf_tensors(folder):

@@ -1,25 +1,24 @@
 """What a format module provides, and the steps that several share."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ckptflow.architectures import ARCHITECTURES
 from ckptflow.containers.dtypes import FLOATS, REAL
-from ckptflow.containers.stored import Stored
+from ckptflow.containers.state_dict import by_bare_name
 from ckptflow.errors import InputError
-from ckptflow.families import Hyper
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout
 from ckptflow.plan.output import Plan
 from ckptflow.plan.view import View, whole
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.settings import Overrides, Target
+from ckptflow.spec import Spec
 from ckptflow.tokenizer import Export
+from ckptflow.values import Tensor
 
 TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt")
-_ADAPTER = re.compile(r"lora_|\.adapter_|gating_factor|\.base_layer\.")
-_QUANTISED = re.compile(r"\.(qweight|qzeros|g_idx|quant_weight|weight_scale\w*|weight_packed|SCB|absmax|quant_state)\b")
 
 
 class Claim(NamedTuple):
@@ -33,15 +32,16 @@ class Claim(NamedTuple):
 
 class Format(NamedTuple):
     name: str
-    families: tuple[str, ...]
+    architectures: tuple[str, ...]  # those that it is made for
     claim: Callable[[Listing, str | None], Claim | None]  # given the file that the user named, if any
     read: Callable[[Checkpoint, Overrides], Model]
-    obstacles: Callable[[Any], Iterator[str]]  # the hyper-parameters that it cannot express
+    obstacles: Callable[[Spec], list[str]]  # why it cannot express a model
     write: Callable[[Index, Target], Plan]  # weights and config
     export: Callable[[Index], Export]  # the tokenizer
     usage: Callable[[str, dict[str, Any]], str]  # code that loads a result, given its place and hyper-parameters
     dtypes: tuple[str, ...] = FLOATS
     sharded: bool = False
+    holds_undeclared: bool = False
 
 
 def only_file(checkpoint: Checkpoint) -> Path:
@@ -59,29 +59,31 @@ def assumed(key: str, value: float, whose: str) -> str:
     return f"the source does not record {key}, so it is {whose} {value:g}; `overrides: {{{key}: N}}` states another"
 
 
-def refuse_derived_weights(stored: Mapping[str, Stored]) -> None:
-    for name, tensor in stored.items():
-        if _ADAPTER.search(name):
-            raise InputError(f"{tensor.path}: {name} belongs to a LoRA or other adapter; merge it into the model first")
-        if _QUANTISED.search(name) or tensor.dtype.startswith("float8"):
-            raise InputError(
-                f"{tensor.path}: already quantised ({name} is {tensor.dtype}); convert the unquantised model"
-            )
+def spec_of(index: Index) -> Spec:
+    """For a format that holds only declared models, once `remap` has found no obstacle."""
+    assert index.model.spec
+    return index.model.spec
 
 
-def check_hyper(where: object, hyper: Hyper) -> None:
-    if problem := next(hyper.contradictions(), None):
-        raise InputError(f"{where}: {problem}")
+def family_of(spec: Spec) -> dict[str, Any]:
+    """The start of a model's description."""
+    return {"family": ARCHITECTURES[spec.architecture].family}
 
 
-def whole_views(stored: Mapping[str, Stored]) -> dict[str, View]:
+def whole_views(stored: Mapping[str, Tensor]) -> dict[str, View]:
     return {name: whole(name, tensor.shape) for name, tensor in stored.items()}
 
 
 def canonical_tensors(
-    where: object, layout: Layout, stored: Mapping[str, Stored], views: Mapping[str, View] | None = None
+    where: object,
+    layout: Layout,
+    stored: Mapping[str, Tensor],
+    views: Mapping[str, View] | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> dict[str, View]:
-    tensors = layout.unpack(where, whole_views(stored) if views is None else views)
+    """`views` and their bare `names` are by default those of the stored tensors."""
+    views = whole_views(stored) if views is None else views
+    tensors = layout.unpack(where, views, by_bare_name(where, views) if names is None else names)
     for name in {piece.tensor for view in tensors.values() for piece in view.pieces}:
         if stored[name].dtype not in REAL:
             raise InputError(

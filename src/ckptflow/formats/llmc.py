@@ -1,18 +1,17 @@
 """llm.c's GPT-2 file. Tensors are grouped by kind, not by layer, and have no names; these are its C fields."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ckptflow.architectures.gpt2 import GPT2
+from ckptflow.bindings import Binding, Key
 from ckptflow.containers import flat
 from ckptflow.containers.sniff import LLMC_MAGIC, container_of
-from ckptflow.containers.stored import MAX_TENSORS, check_limit
+from ckptflow.containers.stored import check_limit
 from ckptflow.errors import InputError
-from ckptflow.families import Gpt2
-from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, MLP_NORM, OUT, POSITIONS, UP, K, Q, V
-from ckptflow.formats import obstacles as lacks
-from ckptflow.formats.base import Claim, Format, canonical_tensors, check_hyper, only_file
+from ckptflow.formats.base import Claim, Format, canonical_tensors, family_of, only_file, spec_of
 from ckptflow.formats.hf.tokenizer import export
+from ckptflow.formats.stating import obstacles_to, other_family, read_whole_spec
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
 from ckptflow.plan.ops import PadRows, Stack, round_up
@@ -20,18 +19,29 @@ from ckptflow.plan.output import Plan, Planned, WeightFile
 from ckptflow.plan.precision import common_dtype
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.settings import Overrides, Target
+from ckptflow.spec import Spec
+from ckptflow.spec.model import MAX_LAYERS
+from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, MLP_NORM, OUT, POSITIONS, UP, K, Q, V
 
 FILE = "model.bin"
-EPS = 1e-5
 VERSIONS = {"float32": 3, "bfloat16": 5}
 GPT2_VOCAB = 50257
 GPT2_TOKENIZER = "hf://openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e"
 NO_DROPOUT = '{"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}'  # as llm.c trains
 
+FIXED = GPT2.start | {"norms.eps": 1e-5, "tied": True}
+HEADER = Binding(
+    "llmc",
+    Key("max_seq_len", "context"),
+    Key("vocab_size", "vocab"),
+    Key("num_layers", "layers"),
+    Key("num_heads", "attention.heads"),
+    Key("channels", "width"),
+)
 
-def layout(hyper: Gpt2, padded_vocab: int) -> Layout:
-    return Layout(
-        hyper,
+
+def layout(spec: Spec, padded_vocab: int) -> Layout:
+    rows = [
         Row("wte", PadRows(EMBEDDING, padded_vocab)),
         Row("wpe", POSITIONS),
         Row("ln1w.{i}", ATTENTION_NORM),
@@ -48,8 +58,8 @@ def layout(hyper: Gpt2, padded_vocab: int) -> Layout:
         Row("fcprojb.{i}", DOWN, "bias"),
         Row("lnfw", FINAL_NORM),
         Row("lnfb", FINAL_NORM, "bias"),
-        layers_outermost=False,
-    )
+    ]
+    return Layout(spec, rows, layers_outermost=False)
 
 
 def claim(listing: Listing, named: str | None) -> Claim | None:
@@ -65,49 +75,33 @@ def implied_tokenizer(path: Path) -> str | None:
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     path = only_file(checkpoint)
-    version, *sizes = flat.read_header(path)[1:8]
-    context, vocab, layers, heads, width, padded_vocab = sizes
+    version, *sizes, padded_vocab = flat.read_header(path)[1:8]
+    header = dict(zip(HEADER.keys, sizes, strict=True))
     dtype = next((dtype for dtype, number in VERSIONS.items() if number == version), None)
     if not dtype:
         raise InputError(f"{path}: llm.c version {version} is unknown; only 3 (float32) and 5 (bfloat16) can be read")
-    if min(sizes) < 1 or padded_vocab < vocab:
-        raise InputError(f"{path}: the llm.c header holds impossible sizes {sizes}; the file is damaged")
-    check_limit(path, "the layer count", layers, MAX_TENSORS // 200)
-    hyper = Gpt2(
-        vocab=vocab,
-        width=width,
-        layers=layers,
-        heads=heads,
-        mlp=4 * width,
-        context=context,
-        eps=EPS,
-        activation="gelu_new",
-        tied=True,
-    )
-    check_hyper(path, hyper)
-    table = layout(hyper, padded_vocab)
+    if min(sizes) < 1 or padded_vocab < header["vocab_size"]:
+        raise InputError(f"{path}: the llm.c header holds impossible sizes {[*sizes, padded_vocab]}; it is damaged")
+    check_limit(path, "the layer count", header["num_layers"], MAX_LAYERS)
+    spec = read_whole_spec(path, HEADER, header, FIXED)
+    table = layout(spec, padded_vocab)
     stored = flat.place_tensors(path, dtype, table.shapes())
-    return Model("llmc", hyper, stored, canonical_tensors(path, table, stored), hf_config=NO_DROPOUT)
+    tensors = canonical_tensors(path, table, stored)
+    return Model("llmc", spec, dict(stored), tensors, hf_config=NO_DROPOUT, description=family_of(spec))
 
 
-def obstacles(hyper: Gpt2) -> Iterator[str]:
-    yield from lacks.fixed("tie_word_embeddings", hyper.tied, True)
-    yield from lacks.fixed("n_inner", hyper.mlp, 4 * hyper.width)
-    yield from lacks.fixed("layer_norm_epsilon", hyper.eps, EPS)
-    yield from lacks.fixed_activation(hyper)
-    yield from lacks.standard_gpt2_attention(hyper)
+def obstacles(spec: Spec) -> list[str]:
+    return other_family(spec, GPT2.family) or obstacles_to(spec, HEADER, FIXED)
 
 
 def write(index: Index, target: Target) -> Plan:
-    hyper = index.model.hyper
-    assert isinstance(hyper, Gpt2)
-    padded_vocab = round_up(hyper.vocab, 128)
-    views = layout(hyper, padded_vocab).pack(index.model.tensors)
+    spec = spec_of(index)
+    padded_vocab = round_up(spec.vocab, 128)
+    views = layout(spec, padded_vocab).pack(index.model.tensors)
     dtype = common_dtype(index.model, views.values(), target, VERSIONS)
-    sizes = [hyper.context, hyper.vocab, hyper.layers, hyper.heads, hyper.width, padded_vocab]
+    header = [LLMC_MAGIC, VERSIONS[dtype], *HEADER.write(spec).values(), padded_vocab]
     tensors = [Planned(name, dtype, view) for name, view in views.items()]
-    weights = WeightFile(FILE, "flat", tensors, {"header": [LLMC_MAGIC, VERSIONS[dtype], *sizes]})
-    return Plan(target, [weights])
+    return Plan(target, [WeightFile(FILE, "flat", tensors, {"header": header})])
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -116,4 +110,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"./train_gpt2cu -e {quote(f'{location}/{FILE}')}"
 
 
-FORMAT = Format("llmc", ("gpt2",), claim, read, obstacles, write, export, usage, dtypes=tuple(VERSIONS))
+FORMAT = Format("llmc", (GPT2.name,), claim, read, obstacles, write, export, usage, dtypes=tuple(VERSIONS))

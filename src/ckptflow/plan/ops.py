@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from math import prod
 
-from ckptflow.plan.view import Shape, View, scale, stack, take_rows, transpose
+from msgspec.structs import replace
+
+from ckptflow.plan.view import Shape, View, alternate, mapped, reshape, scale, shift, stack, take_rows, transpose
 from ckptflow.plan.walk import Walk, span
 
 Shapes = Mapping[str, Shape]
@@ -65,6 +68,8 @@ class Interleave(Op):
         self.groups = groups
 
     def forward(self, *views: View) -> View:
+        if all(view.shape[0] == self.groups for view in views):
+            return alternate(views)
         shares = [(view, view.shape[0] // self.groups) for view in views]
         return stack([take_rows(view, span(n * rows, rows)) for n in range(self.groups) for view, rows in shares])
 
@@ -127,6 +132,52 @@ class PadRows(Op):
 
     def backward(self, view: View, *shapes: Shape) -> list[View]:
         return [take_rows(view, span(0, shapes[0][0]))]
+
+
+class PadWithMean(PadRows):
+    """Rows that are the mean of the real ones, up to `rows` in all."""
+
+    def forward(self, *views: View) -> View:
+        padded, real = super().forward(*views), views[0].shape[0]
+        return replace(padded, mean_of_first=real) if real < self.rows else padded
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return super().backward(replace(view, mean_of_first=0), *shapes)
+
+
+class Unflatten(Op):
+    """Gives a matrix's rows these axes, of which one may be -1. Only the outermost op of a row can be this one."""
+
+    def __init__(self, part: Part, *axes: int) -> None:
+        super().__init__(part)
+        self.axes = axes
+
+    def forward(self, *views: View) -> View:
+        rows, columns = views[0].shape
+        return reshape(views[0], (*(rows // -prod(self.axes) if size < 0 else size for size in self.axes), columns))
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [reshape(view, shapes[0])]
+
+
+class Shift(Op):
+    def __init__(self, part: Part, amount: float) -> None:
+        super().__init__(part)
+        self.amount = amount
+
+    def forward(self, *views: View) -> View:
+        return shift(views[0], self.amount)
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [shift(view, -self.amount)]
+
+
+class NegativeExp(Op):
+    def forward(self, *views: View) -> View:
+        return mapped(views[0], "-exp(x)")
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [mapped(view, "log(-x)")]
 
 
 class Scale(Op):

@@ -46,16 +46,16 @@ def _leading_walk(indices: Sequence[int], at: int) -> Walk:
 
 
 @lru_cache(maxsize=1024)  # every layer asks the same
-def compose(walk: Walk, at: int, order: Walk) -> tuple[tuple[int, Walk], ...]:
-    """An axis holds `walk` from position `at`. Where does that land once the axis is taken in `order`?"""
-    stop = at + walk.length
-    if walk.is_span and order.is_span:
+def compose(walk: Walk, at: int, order: Walk, step: int = 1) -> tuple[tuple[int, Walk], ...]:
+    """An axis holds `walk` from position `at`, `step` apart. Where does that land if the axis is taken in `order`?"""
+    stop = at + walk.length * step
+    if walk.is_span and order.is_span and step == 1:
         first, last = max(at, order.start), min(stop, order.start + order.length)
         return ((first - order.start, span(walk.start + first - at, last - first)),) if first < last else ()
     held, position, landed = walk.indices(), 0, []
-    for inside, run in groupby(order.indices(), lambda index: at <= index < stop):
+    for inside, run in groupby(order.indices(), range(at, stop, step).__contains__):
         wanted = list(run)
-        sources = [held[index - at] for index in wanted] if inside else []
+        sources = [held[(index - at) // step] for index in wanted] if inside else []
         done = 0
         while done < len(sources):
             landed.append((position + done, found := _leading_walk(sources, done)))

@@ -32,7 +32,7 @@ class Inspection(msgspec.Struct, frozen=True):
 
 
 def _fit(index: Index, format: str) -> Fit:
-    if reasons := obstacles(format, index.model.hyper):
+    if reasons := obstacles(format, index.model):
         return Fit(reason="; ".join(reasons))
     try:
         return Fit(bytes=remap(index, Target(format)).weight_bytes)
@@ -50,12 +50,12 @@ def _summary(tokenizer: Tokenizer) -> dict[str, Any] | None:
 def inspect_source(source: Source, overrides: Overrides) -> Inspection:
     index = load(source, overrides, headers_only=True)
     model = index.model
-    hyper = msgspec.to_builtins(model.hyper) | ({"qkv_parts": model.qkv_parts} if model.qkv_parts else {})
+    settings = model.summary | msgspec.to_builtins(model.unrecorded)
     used = {model.stored[piece.tensor] for view in model.tensors.values() for piece in view.pieces}
     return Inspection(
         format=model.format,
-        family=hyper.pop("family"),
-        hyperparameters=hyper,
+        family=settings.pop("family"),
+        hyperparameters={key: value for key, value in settings.items() if key != "loader"},
         parameters=dict(values_by_dtype(used).most_common()),
         tokenizer=_summary(index.tokenizer),
         targets={format: _fit(index, format) for format in sorted(FORMATS)},

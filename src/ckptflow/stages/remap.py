@@ -2,37 +2,42 @@
 
 from msgspec.structs import replace
 
-from ckptflow.errors import RefusalError, own_errors
-from ckptflow.families import AnyHyper, Opaque
+from ckptflow.errors import InputError, RefusalError, own_errors
 from ckptflow.formats import FORMATS
-from ckptflow.plan.index import Index
+from ckptflow.formats.carried import carry
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.output import Plan
 from ckptflow.records.settings import Target
 
 
-def obstacles(format: str, hyper: AnyHyper) -> list[str]:
+def obstacles(format: str, model: Model) -> list[str]:
     """Why `format` cannot express the model; empty if it can."""
-    if hyper.family in FORMATS[format].families:
-        return list(FORMATS[format].obstacles(hyper))
-    if isinstance(hyper, Opaque):
-        return [hyper.reason]
-    return [f"the model is of the {hyper.family} family, and the format holds {' and '.join(FORMATS[format].families)}"]
+    if model.spec:
+        return FORMATS[format].obstacles(model.spec)
+    assert model.undeclared
+    return [] if FORMATS[format].holds_undeclared else [model.undeclared.reason]
 
 
 def plan_weights(index: Index, target: Target) -> Plan:
-    hyper, checkpoint = index.model.hyper, index.source.checkpoint
-    if reasons := obstacles(target.format, hyper):
-        where = checkpoint.place
-        able = ", ".join(sorted(name for name in FORMATS if not obstacles(name, hyper))) or "none"
+    model = index.model
+    if reasons := obstacles(target.format, model):
+        if model.undeclared and model.undeclared.is_mismatch:
+            raise InputError(f"{model.undeclared.reason}, or convert to hf, which keeps the tensors as they are")
+        able = ", ".join(sorted(name for name in FORMATS if not obstacles(name, model))) or "none"
         raise RefusalError(
-            f"{where}: {target.format} cannot hold this model: {'; '.join(reasons)}. Formats that can: {able}"
+            f"{index.source.checkpoint.place}: {target.format} cannot hold this model: {'; '.join(reasons)}. "
+            f"Formats that can: {able}"
         )
     return FORMATS[target.format].write(index, target)
 
 
 @own_errors()
 def remap(index: Index, target: Target) -> Plan:
-    plan, tokenizer = plan_weights(index, target), FORMATS[target.format].export(index)
-    weights = [replace(file, metadata=file.metadata | tokenizer.metadata) for file in plan.weights]
-    notes = [*index.source.checkpoint.notes, *index.model.notes, *plan.notes, *tokenizer.notes]
-    return replace(plan, weights=weights, files=tokenizer.files | plan.files, notes=notes)
+    chosen, model = FORMATS[target.format], index.model
+    plan, tokenizer = plan_weights(index, target), chosen.export(index)
+    first, *others = plan.weights  # only the first part of a split GGUF holds keys
+    weights = [replace(first, metadata=first.metadata | tokenizer.metadata), *others]
+    left = [] if chosen.holds_undeclared else model.left
+    carried, left_files = carry(index, target)
+    notes = [*index.source.checkpoint.notes, *model.notes, *left, *plan.notes, *tokenizer.notes, *left_files]
+    return replace(plan, weights=weights, files=carried | tokenizer.files | plan.files, notes=notes)

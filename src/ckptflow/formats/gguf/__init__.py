@@ -1,108 +1,80 @@
-"""GGUF, as llama.cpp reads it: the `llama`, `qwen2`, `qwen3` and `gpt2` architectures."""
+"""GGUF, as llama.cpp reads it."""
 
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from ckptflow.containers.dtypes import DTYPES as DTYPES
-from ckptflow.containers.dtypes import FLOATS as FLOATS
-from ckptflow.containers.dtypes import QUANTISED as QUANTISED
-from ckptflow.containers.sniff import container_of as container_of
-from ckptflow.errors import InputError as InputError
-from ckptflow.families import Gpt2, Llama
-from ckptflow.families.base import (
-    ATTENTION_NORM,
-    DOWN,
-    EMBEDDING,
-    FINAL_NORM,
-    GATE,
-    HEAD,
-    K_NORM,
-    MLP_NORM,
-    OUT,
-    POSITIONS,
-    Q_NORM,
-    UP,
-    K,
-    Q,
-    V,
-)
-from ckptflow.formats import obstacles as lacks
-from ckptflow.formats.base import Claim as Claim
-from ckptflow.formats.base import (
-    Format,
-    canonical_tensors,
-    check_hyper,
-    refuse_derived_weights,
-)
-from ckptflow.formats.base import only_file as only_file
-from ckptflow.formats.gguf import keys, rope
+from msgspec.structs import replace
+
+from ckptflow.architectures import ARCHITECTURES, Architecture
+from ckptflow.bindings import Binding
+from ckptflow.bindings.fitting import fit
+from ckptflow.containers.stored import Stored
+from ckptflow.errors import InputError
+from ckptflow.formats.base import Format, canonical_tensors, family_of, spec_of
+from ckptflow.formats.gguf import keys
 from ckptflow.formats.gguf.files import FILE, HELD_DTYPES, claim, plan_files, read_files
+from ckptflow.formats.gguf.general import general_keys
+from ckptflow.formats.gguf.tensors import layout
 from ckptflow.formats.gguf.tokenizer import export
+from ckptflow.formats.stating import obstacles_to, read_whole_spec, with_plainest_architecture
 from ckptflow.plan.index import Index, Model
-from ckptflow.plan.layout import Layout, Row
-from ckptflow.plan.ops import Part, RopePairs, Stack
 from ckptflow.plan.output import Plan
-from ckptflow.plan.output import Planned as Planned
-from ckptflow.plan.output import WeightFile as WeightFile
-from ckptflow.plan.precision import common_dtype as common_dtype
-from ckptflow.plan.view import View as View
 from ckptflow.records.checkpoint import Checkpoint
-from ckptflow.records.checkpoint import Listing as Listing
 from ckptflow.records.settings import Overrides, Target
+from ckptflow.spec import Settings, Spec
+from ckptflow.values.leftovers import refuse_derived_weights
+
+_BINDINGS = {name: found.gguf for name, found in ARCHITECTURES.items() if found.gguf}
 
 
-def layout(hyper: Gpt2 | Llama, architecture: str) -> Layout:
-    def rotated(part: str) -> Part:
-        return RopePairs(part, hyper.head_dim) if isinstance(hyper, Llama) and architecture == "llama" else part
+def _read_as(architecture: Architecture, path: Path, metadata: dict[str, Any], stored: dict[str, Stored]) -> Spec:
+    binding = _BINDINGS[architecture.name]
+    spec = read_whole_spec(path, binding, keys.read_config(path, binding, metadata, stored), architecture.start)
+    for row in binding.keys.values():
+        if reason := next(row.obstacles(Settings.of(spec)), None):
+            raise InputError(f"{path}: {reason}; convert the original model")
+    return spec
 
-    fused = [Row("blk.{i}.attn_qkv.*", Stack(Q, K, V))]
-    apart = [Row("blk.{i}.attn_q.*", rotated(Q)), Row("blk.{i}.attn_k.*", rotated(K)), Row("blk.{i}.attn_v.*", V)]
-    return Layout(
-        hyper,
-        Row("token_embd.weight", EMBEDDING),
-        Row("position_embd.weight", POSITIONS),
-        Row("blk.{i}.attn_norm.*", ATTENTION_NORM),
-        *(fused if architecture == "gpt2" else apart),
-        Row("blk.{i}.attn_q_norm.weight", Q_NORM),
-        Row("blk.{i}.attn_k_norm.weight", K_NORM),
-        Row("blk.{i}.attn_output.*", OUT),
-        Row("blk.{i}.ffn_norm.*", MLP_NORM),
-        Row("blk.{i}.ffn_gate.*", GATE),
-        Row("blk.{i}.ffn_up.*", UP),
-        Row("blk.{i}.ffn_down.*", DOWN),
-        Row("output_norm.*", FINAL_NORM),
-        Row("output.weight", HEAD),
-        buffers=rope.DIVISORS,
-    )
+
+def _read_spec(path: Path, metadata: dict[str, Any], stored: dict[str, Stored]) -> Spec:
+    """One name of llama.cpp's can stand for several of transformers' classes."""
+    name, specs, errors = metadata.get("general.architecture"), [], []
+    for architecture in (ARCHITECTURES[key] for key, binding in _BINDINGS.items() if binding.name == name):
+        try:
+            specs.append(_read_as(architecture, path, metadata, stored))
+        except InputError as error:
+            errors.append(error)
+    if specs:
+        return with_plainest_architecture(specs)
+    known = ", ".join(sorted({binding.name for binding in _BINDINGS.values()}))
+    guide = "docs/adding-an-architecture.md shows how to add one"
+    raise errors[0] if errors else InputError(f"{path}: unsupported architecture {name!r} ({guide}); known: {known}")
 
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     path, metadata, stored = read_files(checkpoint)
     refuse_derived_weights(stored)
-    architecture, hyper = keys.read_hyper(path, metadata, stored)
-    check_hyper(path, hyper)
-    tensors = canonical_tensors(path, layout(hyper, architecture), stored)
-    return Model("gguf", hyper, stored, tensors, may_be_tied=not hyper.tied)
+    spec = _read_spec(path, metadata, stored)
+    binding = _BINDINGS[spec.architecture]
+    weights = {name: stored[name] for name in sorted(stored.keys() - binding.key_names)}
+    tensors = canonical_tensors(path, layout(spec, binding), weights)
+    return Model("gguf", spec, dict(stored), tensors, description=family_of(spec), may_be_tied=not spec.tied)
 
 
-def obstacles(hyper: Gpt2 | Llama) -> Iterator[str]:
-    yield from lacks.fixed_activation(hyper)
-    if isinstance(hyper, Gpt2):
-        yield from lacks.standard_gpt2_attention(hyper)
-        return
-    yield from lacks.no_window(hyper)
-    yield from rope.obstacles(hyper, keys.architecture_of(hyper))
-    if hyper.architecture == "qwen2":
-        yield from lacks.plain_head_dim(hyper)
-    if hyper.qk_norm and hyper.has_bias:
-        yield "attention_bias is set, and llama.cpp's qwen3 has no biases"
+def obstacles(spec: Spec) -> list[str]:
+    if binding := _BINDINGS.get(spec.architecture):
+        return obstacles_to(spec, binding, ARCHITECTURES[spec.architecture].start)
+    return [f"the model is of the {ARCHITECTURES[spec.architecture].family} family, which llama.cpp does not run"]
 
 
 def write(index: Index, target: Target) -> Plan:
-    model, hyper = index.model, index.model.hyper
-    assert isinstance(hyper, Gpt2 | Llama)
-    views = layout(hyper, keys.architecture_of(hyper)).pack(model.tensors) | rope.tensors(hyper)
-    return plan_files(index, target, views, keys.write_hyper(hyper))
+    spec = spec_of(index)
+    binding: Binding = _BINDINGS[spec.architecture]
+    fitted = fit(spec, binding, ARCHITECTURES[spec.architecture].start)
+    metadata, derived = keys.split_config(binding, binding.write(spec))
+    views = layout(fitted.held, binding).pack(fitted.tensors(index.model.tensors)) | derived
+    plan = plan_files(index, target, views, general_keys(index, target, binding.name) | metadata)
+    return replace(plan, notes=[*binding.notes(spec), *plan.notes])
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
@@ -111,4 +83,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"llama-cli -m {quote(f'{location}/{FILE}')}"
 
 
-FORMAT = Format("gguf", ("llama", "gpt2"), claim, read, obstacles, write, export, usage, dtypes=HELD_DTYPES)
+FORMAT = Format("gguf", tuple(_BINDINGS), claim, read, obstacles, write, export, usage, dtypes=HELD_DTYPES)

@@ -1,84 +1,40 @@
 """What `config.json` has in common across architectures."""
 
 import json
-import re
-from collections.abc import Collection
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable
+from math import prod
 from typing import Any
 
-from ckptflow.containers.dtypes import REAL
-from ckptflow.containers.sniff import refuse_placeholder
-from ckptflow.errors import InputError
-from ckptflow.families import Hyper
-from ckptflow.records.documents import read_mapping
+from ckptflow.architectures import ARCHITECTURES
+from ckptflow.bindings.keys import Config, recorded
+from ckptflow.containers.dtypes import FLOATS
+from ckptflow.plan.output import Planned
 from ckptflow.records.privacy import without_private
+from ckptflow.spec import Spec
 from ckptflow.tokenizer import TokenIds
 
-MODEL_CLASSES = {
-    "llama": "LlamaForCausalLM",
-    "mistral": "MistralForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "qwen3": "Qwen3ForCausalLM",
-    "gpt2": "GPT2LMHeadModel",
-    "gptj": "GPTJForCausalLM",
-    "codegen": "CodeGenForCausalLM",
-}
-_SAME_ACTIVATION = {"swish": "silu", "gelu_pytorch_tanh": "gelu_new", "gelu_fast": "gelu_new"}
-# Configs collect harmless keys without end, so an unknown one counts only if it speaks of the computation.
-_ABOUT_THE_FUNCTION = re.compile(
-    r"rope|rotary|alibi|softcap|multiplier|scal(e|ing|ar)|clip|expert|moe|norm|bias|window|attn|attention|causal"
-    r"|parallel_(res|block)|activation|position|layer_types|per_layer|logit|sink|residual|pruned|mup"
-)
-_HARMLESS = re.compile(
-    r"^_|^summary_|^output_(attentions|logits|router_logits)$|dropout|pdrop|implementation|flash|upcast|checkpointing|grad|loss"
-)
-_ON_BY_DEFAULT = ("is_causal", "rotary", "scale_attn_weights")
+_FLOATS = (*FLOATS, "float64")
+_DTYPE_KEYS = ("dtype", "torch_dtype")  # transformers 5's, which wins, and 4's
+_STALE = ("_name_or_path", "name_or_path", "transformers_weights")
 
 
-class UnhandledError(Exception):
-    """The config describes something that only `hf` -> `hf` can carry."""
+def with_model_type(config: Config) -> Config:
+    """Configs from before 2020 lack it."""
+    if isinstance(config.get("model_type"), str):
+        return config
+    named = (name for name, found in ARCHITECTURES.items() if found.hf.name in str(config.get("architectures")))
+    return config | {"model_type": next(named, "gpt2" if {"n_ctx", "n_embd"} <= set(config) else "")}
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    refuse_placeholder(path)
-    config = read_mapping(path)
-    if quantisation := config.get("quantization_config"):
-        method = quantisation.get("quant_method", "bitsandbytes") if isinstance(quantisation, dict) else quantisation
-        raise InputError(f"{path}: the model is already quantised ({method}); convert the unquantised model")
-    if not isinstance(config.get("model_type"), str):  # configs from before 2020 lack it
-        named = (name for name, cls in MODEL_CLASSES.items() if cls in str(config.get("architectures")))
-        config["model_type"] = next(named, "gpt2" if {"n_ctx", "n_embd"} <= set(config) else "")
-    return config
+def class_name(config: Config) -> str:
+    match config.get("architectures"):
+        case [str(name), *_] | str(name):
+            return name
+    return ""
 
 
-def activation(name: str) -> str:
-    return _SAME_ACTIVATION.get(name, name)
-
-
-def _is_neutral(key: str, value: object) -> bool:
-    if key in _ON_BY_DEFAULT:
-        return value in (None, True)
-    if isinstance(value, list):
-        return all(item == "full_attention" for item in value)
-    return not value or (value == 1 and value is not True)
-
-
-def refuse_unhandled(config: dict[str, Any], handled: Collection[str], tied: bool) -> None:
-    model_type = config["model_type"]
-    classes = [MODEL_CLASSES[model_type].lower(), *([f"{model_type}model"] if tied else [])]
-    named = config.get("architectures")
-    if named and not any(cls in str(named).lower() for cls in classes):
-        raise UnhandledError(f"unsupported architecture: {named} is not a causal language model that we know")
-    if model_type != "codegen" and "AutoModel" in str(config.get("auto_map")):
-        raise UnhandledError("auto_map names code of the checkpoint's own, which may change the model's function")
-    for key, value in config.items():
-        if key in handled or _HARMLESS.search(key) or _is_neutral(key, value):
-            continue
-        if _ABOUT_THE_FUNCTION.search(key):
-            raise UnhandledError(f"{key} is {value!r}, which changes the model's function and is not handled")
-
-
-def token_ids(config: dict[str, Any], vocab: int | None) -> TokenIds:
+def token_ids(config: Config, vocab: int | None) -> TokenIds:
     """Ids outside the vocabulary, such as -1 or a leftover default, stand for none."""
 
     def valid(key: str) -> list[int]:
@@ -89,22 +45,46 @@ def token_ids(config: dict[str, Any], vocab: int | None) -> TokenIds:
     return TokenIds(bos=bos, stops=tuple(valid("eos_token_id")), pad=pad)
 
 
-def with_shared_fields(config: dict[str, Any], hyper: Hyper, model_type: str, ids: TokenIds) -> dict[str, Any]:
-    if "model_type" not in config:
+def config_for(spec: Spec, source: Config, ids: TokenIds) -> Config:
+    """The spec's keys, beside those of the source's config that the architecture's binding does not read."""
+    architecture = ARCHITECTURES[spec.architecture]
+    binding, written = architecture.hf, recorded(architecture.hf.write(spec))
+    key = binding.key_for("mlp.activation")
+    if key in source and binding.read(written | {key: source[key]}, architecture.start).mlp == spec.mlp:
+        written[key] = source[key]  # the spellings of one function differ in the last bit
+    if "model_type" not in source:
         stops = list(ids.stops) if len(ids.stops) > 1 else next(iter(ids.stops), None)
-        config = config | {"bos_token_id": ids.bos, "eos_token_id": stops, "pad_token_id": ids.pad}
-    shared = {"model_type": model_type, "architectures": [MODEL_CLASSES[model_type]], "vocab_size": hyper.vocab}
-    kept = {key: value for key, value in config.items() if key != "auto_map"}
-    return kept | shared | {"tie_word_embeddings": hyper.tied}
+        source = source | {"bos_token_id": ids.bos, "eos_token_id": stops, "pad_token_id": ids.pad}
+    replaced = binding.key_names | {"auto_map"}
+    kept = {key: value for key, value in source.items() if key not in replaced}
+    return kept | written | {"model_type": spec.architecture, "architectures": [binding.name]}
 
 
-def dump_config(config: dict[str, Any], dtypes: Collection[str]) -> bytes:
-    # transformers casts to this dtype on loading, so for mixed tensors it must be one that holds them all.
-    real = [dtype for dtype in dtypes if dtype in REAL]
-    dtype = real[0] if len(real) == 1 else "float64" if "float64" in real else "float32"
-    stale = ("_name_or_path", "name_or_path", "transformers_weights")
-    fields = {key: value for key, value in without_private(config).items() if key not in stale} | {
-        "dtype": dtype,
-        "torch_dtype": dtype,
-    }
-    return json.dumps(fields, indent=2, sort_keys=True).encode() + b"\n"
+def loading_dtype(source: Config, tensors: Iterable[Planned], asked: str) -> str:
+    """transformers casts to this on loading. For `native` it is the one that the source was loaded in."""
+    if asked in _FLOATS:
+        return asked
+    if stated := next((source[key] for key in _DTYPE_KEYS if source.get(key) in _FLOATS), None):
+        return str(stated)
+    counts = Counter[str]()
+    for tensor in tensors:
+        counts[tensor.dtype] += prod(tensor.view.shape) * (tensor.dtype in _FLOATS)
+    return next((dtype for dtype, _ in counts.most_common() if dtype in _FLOATS), "float32")
+
+
+def _for_inference(config: Config, dtype: str) -> Config:
+    """Trainer leaves `use_cache` off, which makes generation slow. A tower's own dtype would win over the model's."""
+    fields: dict[str, Any] = {}
+    for key, value in config.items():
+        if key.endswith("_config") and isinstance(value, dict):
+            fields[key] = _for_inference(value, dtype)
+        elif key in _DTYPE_KEYS and value in _FLOATS and "model_type" in config:
+            fields[key] = dtype
+        elif (key, value) != ("use_cache", False):
+            fields[key] = value
+    return fields
+
+
+def dump_config(config: Config, dtype: str) -> bytes:
+    kept = {key: value for key, value in _for_inference(without_private(config), dtype).items() if key not in _STALE}
+    return json.dumps(kept | dict.fromkeys(_DTYPE_KEYS, dtype), indent=2, sort_keys=True).encode() + b"\n"

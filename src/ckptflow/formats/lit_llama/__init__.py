@@ -2,37 +2,40 @@
 
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from ckptflow.architectures.llama import LLAMA
+from ckptflow.bindings import Binding, Key, Require
+from ckptflow.bindings.fitting import fit
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.containers.sniff import container_of
 from ckptflow.containers.state_dict import by_bare_name
 from ckptflow.errors import InputError
-from ckptflow.families import Llama
-from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, MLP_NORM, OUT, UP, K, Q, V
-from ckptflow.formats import obstacles as lacks
 from ckptflow.formats.base import (
     Claim,
     Format,
     assumed,
     canonical_tensors,
-    check_hyper,
+    family_of,
     only_file,
-    refuse_derived_weights,
+    spec_of,
     wants_override,
 )
 from ckptflow.formats.lit_llama.tokenizer import export
+from ckptflow.formats.stating import obstacles_to, other_family, read_whole_spec
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
-from ckptflow.plan.ops import PadRows, RepeatHeads, RopePairs, Scale, Stack, Transpose, round_up
-from ckptflow.plan.output import Plan, WeightFile
+from ckptflow.plan.ops import PadRows, PadWithMean, RepeatHeads, RopePairs, Scale, Stack, Transpose, round_up
+from ckptflow.plan.output import Plan, Planned, WeightFile
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.settings import Overrides, Target
+from ckptflow.spec import Settings, Spec
+from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, HEAD, MLP_NORM, OUT, UP, K, Q, V
+from ckptflow.values.leftovers import refuse_derived_weights
 
 FILE = "lit-llama.pth"
-EPS, ROPE_THETA, CONTEXT, VOCAB = 1e-5, 10000.0, 2048, 32000
+EPS, CONTEXT, VOCAB = 1e-5, 2048, 32000
 SIZES = {4096: (32, 32), 5120: (40, 40), 6656: (60, 52), 8192: (80, 64)}  # its tools: width -> layers, heads
 
 
@@ -40,13 +43,45 @@ def mlp_width(width: int) -> int:
     return round_up(8 * width // 3, 256)
 
 
-def layout(hyper: Llama, scale: float = 1.0) -> Layout:
-    """Scaling all that adds to the hidden state by s makes the fixed eps act as eps / s²."""
-    vocab, mlp, size = round_up(hyper.vocab, 64), mlp_width(hyper.width), hyper.head_dim
-    keys, values = (RepeatHeads(part, size, hyper.heads // hyper.kv_heads) for part in (K, V))
-    return Layout(
-        hyper,
-        Row("transformer.wte.weight", PadRows(Scale(EMBEDDING, scale), vocab)),
+def _mlp_fits(settings: Settings) -> str | None:
+    if (found := settings["mlp.width"]) > (widest := mlp_width(settings["width"])):
+        return f"intermediate_size is {found}, wider than the {widest} that the format fixes"
+    return None
+
+
+def _own_heads(settings: Settings) -> str | None:
+    heads, size = settings["attention.heads"], SIZES.get(settings["width"])
+    return (
+        f"num_attention_heads is {heads}, but the format fixes it at {size[1]}" if size and heads != size[1] else None
+    )
+
+
+FIXED = LLAMA.start | {"norms.eps": EPS, "mlp.width": lambda settings: mlp_width(settings["width"])}
+# The arguments of its `LLaMAConfig`, then what the table makes up for by repeating, padding and scaling.
+SIZES_GIVEN = Binding(
+    "lit-llama",
+    Key("block_size", "context"),
+    Key("vocab_size", "vocab"),
+    Key("n_layer", "layers"),
+    Key("n_head", "attention.heads"),
+    Key("n_embd", "width"),
+    Key("repeated heads", "attention.kv_heads"),
+    Key("padded MLP", "mlp.width"),
+    Key("folded eps", "norms.eps"),
+    Require("mlp", _mlp_fits),
+    Require("heads", _own_heads),
+)
+
+
+def layout(spec: Spec, scale: float = 1.0, *, is_tied: bool = False) -> Layout:
+    """Scaling all that adds to the hidden state by s makes the fixed eps act as eps / s².
+
+    A padding row of the head can be sampled. As the mean of the real rows, it never takes more than an even share.
+    """
+    vocab, mlp, size = round_up(spec.vocab, 64), mlp_width(spec.width), spec.attention.head_dim
+    keys, values = (RepeatHeads(part, size, spec.attention.heads // spec.attention.kv_heads) for part in (K, V))
+    rows = [
+        Row("transformer.wte.weight", (PadWithMean if is_tied else PadRows)(Scale(EMBEDDING, scale), vocab)),
         Row("transformer.h.{i}.rms_1.scale", ATTENTION_NORM),
         Row("transformer.h.{i}.attn.c_attn.weight", Stack(RopePairs(Q, size), RopePairs(keys, size), values)),
         Row("transformer.h.{i}.attn.c_proj.weight", Scale(OUT, scale)),
@@ -55,8 +90,9 @@ def layout(hyper: Llama, scale: float = 1.0) -> Layout:
         Row("transformer.h.{i}.mlp.c_fc2.weight", PadRows(UP, mlp)),
         Row("transformer.h.{i}.mlp.c_proj.weight", Transpose(PadRows(Transpose(Scale(DOWN, scale)), mlp))),
         Row("transformer.ln_f.scale", FINAL_NORM),
-        Row("lm_head.weight", PadRows(hyper.head, vocab)),
-    )
+        Row("lm_head.weight", PadWithMean(HEAD, vocab)),
+    ]
+    return Layout(spec, rows)
 
 
 def claim(listing: Listing, named: str | None) -> Claim | None:
@@ -76,55 +112,44 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     if not embedding or len(embedding.shape) != 2 or not all(embedding.shape):
         raise InputError(f"{path}: the tensor transformer.wte.weight is missing or is not a matrix")
     vocab, width = embedding.shape
-    heads = overrides.heads or SIZES.get(width, (0, 0))[1]
-    if not heads:
+    if not (heads := overrides.heads or SIZES.get(width, (0, 0))[1]):
         raise wants_override(path, f"the number of heads, and {width} is not the width of a lit-llama size", "heads")
-    hyper = Llama(
-        vocab=vocab,
-        width=width,
-        layers=len({match[1] for name in names if (match := re.match(r"h\.(\d+)\.", name))}) or 1,
-        heads=heads,
-        kv_heads=heads,
-        head_dim=width // heads,
-        mlp=mlp_width(width),
-        context=overrides.context or CONTEXT,
-        eps=EPS,
-        tied=False,
-    )
-    check_hyper(path, hyper)
-    tensors = canonical_tensors(path, layout(hyper), stored)
+    layers = len({match[1] for name in names if (match := re.match(r"h\.(\d+)\.", name))}) or 1
+    sizes = {"vocab_size": vocab, "n_layer": layers, "n_head": heads, "n_embd": width}
+    spec = read_whole_spec(path, SIZES_GIVEN, sizes | {"block_size": overrides.context or CONTEXT}, FIXED)
+    tensors = canonical_tensors(path, layout(spec), stored)
     notes = [] if overrides.context else [assumed("context", CONTEXT, "lit-llama's default of")]
-    return Model("lit-llama", hyper, stored, tensors, may_be_tied=True, notes=notes)
+    return Model("lit-llama", spec, dict(stored), tensors, description=family_of(spec), may_be_tied=True, notes=notes)
 
 
-def obstacles(hyper: Llama) -> Iterator[str]:
-    yield from lacks.fixed("rope_theta", hyper.rope_theta, ROPE_THETA)
-    yield from lacks.rope_types(hyper)
-    yield from lacks.original_llama_block(hyper)
-    if hyper.mlp > mlp_width(hyper.width):
-        yield f"intermediate_size is {hyper.mlp}, wider than the {mlp_width(hyper.width)} that the format fixes"
-    if hyper.width in SIZES:
-        yield from lacks.fixed("num_attention_heads", hyper.heads, SIZES[hyper.width][1])
+def obstacles(spec: Spec) -> list[str]:
+    return other_family(spec, LLAMA.family) or obstacles_to(spec, SIZES_GIVEN, FIXED)
 
 
 def write(index: Index, target: Target) -> Plan:
-    model, hyper = index.model, index.model.hyper
-    assert isinstance(hyper, Llama)
-    notes, scale = [], math.sqrt(EPS / hyper.eps)
+    spec = spec_of(index)
+    fitted, eps = fit(spec, SIZES_GIVEN, FIXED), spec.norms.eps
+
+    def scaled_by(scale: float) -> list[Planned]:
+        views = layout(fitted.held, scale, is_tied=spec.tied).pack(fitted.tensors(index.model.tensors))
+        return with_dtypes(index.model, views, target, FORMAT.dtypes)
+
+    notes, scale = [], math.sqrt(EPS / eps)
     if math.isclose(scale, 1, rel_tol=1e-7):  # GGUF keeps eps in float32
         scale = 1.0
-    tensors = with_dtypes(model, layout(hyper, scale).pack(model.tensors), target, FORMAT.dtypes)
-    rounds_eps = any(tensor.dtype != "float32" for tensor in tensors if tensor.view.pieces[0].scale != 1)
+    unscaled = scaled_by(1.0)
+    adding = (tensor for tensor in unscaled if tensor.name.endswith(("wte.weight", "c_proj.weight")))
+    rounds_eps = scale != 1 and any(tensor.dtype != "float32" for tensor in adding)
     if rounds_eps:
         scale = 2.0 ** round(math.log2(scale))  # any other factor would round 16-bit weights a second time
-        tensors = with_dtypes(model, layout(hyper, scale).pack(model.tensors), target, FORMAT.dtypes)
-        notes.append(f"eps {hyper.eps:g} becomes {EPS / scale**2:g} in 16 bits; float32 holds it exactly")
-    if (hyper.layers, hyper.heads) != SIZES.get(hyper.width) or round_up(hyper.vocab, 64) != VOCAB:
+        notes.append(f"eps {eps:g} becomes {EPS / scale**2:g} in 16 bits; float32 holds it exactly")
+    if (spec.layers, spec.attention.heads) != SIZES.get(spec.width) or round_up(spec.vocab, 64) != VOCAB:
         notes.append("this is none of lit-llama's four sizes, so its scripts need a LLaMAConfig built by hand")
-    if padding := -hyper.vocab % 64:
-        notes.append(f"{padding} rows of zeros pad the vocabulary; they give logit 0, so sampling can pick them")
-    if hyper.context != CONTEXT:
-        notes.append(f"lit-llama does not record the context; pass block_size={hyper.context}")
+    if padding := -spec.vocab % 64:
+        notes.append(f"{padding} rows pad the vocabulary; each gives the mean logit, so sampling rarely picks one")
+    if spec.context != CONTEXT:
+        notes.append(f"lit-llama does not record the context; pass block_size={spec.context}")
+    tensors = unscaled if scale == 1 else scaled_by(scale)
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {}, notes, scale, rounds_eps)
 
 
@@ -134,4 +159,4 @@ def usage(location: str, model: dict[str, Any]) -> str:
     return f"model = LLaMA(LLaMAConfig({sizes.format_map(model)})); {load}"
 
 
-FORMAT = Format("lit-llama", ("llama",), claim, read, obstacles, write, export, usage)
+FORMAT = Format("lit-llama", ("llama", "mistral"), claim, read, obstacles, write, export, usage)

@@ -1,73 +1,60 @@
-"""Meta's LLaMA 1, 2 and 3: `params.json`, and one torch file for each model-parallel rank."""
+"""Meta's LLaMA 1, 2 and 3: `params.json`, and one torch file for each model-parallel rank.
+
+Mistral's own downloads have the same names in one safetensors file, and are read too.
+"""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ckptflow.containers.registry import read_state_dict
-from ckptflow.containers.state_dict import by_bare_name
-from ckptflow.containers.stored import Stored
-from ckptflow.errors import InputError, some
-from ckptflow.families import Llama
-from ckptflow.families.base import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, MLP_NORM, OUT, UP, K, Q, V
-from ckptflow.families.llama import llama3_scaling
-from ckptflow.formats import obstacles as lacks
-from ckptflow.formats.base import (
-    Claim,
-    Format,
-    assumed,
-    canonical_tensors,
-    check_hyper,
-    refuse_derived_weights,
-    wants_override,
-)
+from ckptflow.architectures.llama import LLAMA
+from ckptflow.bindings import Binding
+from ckptflow.bindings.fitting import fit
+from ckptflow.bindings.keys import Config, recorded
+from ckptflow.errors import InputError
+from ckptflow.formats.base import Claim, Format, assumed, canonical_tensors, family_of, spec_of, wants_override
+from ckptflow.formats.meta import params
+from ckptflow.formats.meta.params import LLAMA3_VOCAB, META, MISTRAL, REFERENCE_ROPE_FACTOR, ROPE_FACTORS
+from ckptflow.formats.meta.shards import EMBEDDING_NAME, SHARD, join_shards
 from ckptflow.formats.meta.tokenizer import export
+from ckptflow.formats.stating import as_each, obstacles_to, other_family, read_whole_spec, with_plainest_architecture
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.layout import Layout, Row
-from ckptflow.plan.ops import RopePairs, round_up
+from ckptflow.plan.ops import RopePairs
 from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
-from ckptflow.plan.view import View, stack, transpose, whole
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.documents import as_type, read_mapping, to_json
-from ckptflow.records.settings import Count, Overrides, Real, Target
+from ckptflow.records.settings import Count, Overrides, Target
+from ckptflow.spec import Spec
+from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, HEAD, MLP_NORM, OUT, UP, K, Q, V
+from ckptflow.tokenizer.reading import load
 
-CONFIG, SHARD = "params.json", "consolidated.{:02}.pth"
-EMBEDDING_NAME = "tok_embeddings.weight"
-# `use_scaled_rope` does not give the factor. These are the published models', by width and layers.
-ROPE_FACTORS = {(2048, 16): 32.0, (3072, 28): 32.0, (4096, 32): 8.0, (8192, 80): 8.0, (16384, 126): 8.0}
-REFERENCE_ROPE_FACTOR = 8.0
-INERT = ("max_batch_size", "vision_max_num_chunks")
+CONFIG, MISTRALS_FILE = "params.json", "consolidated.safetensors"
+HELD = ("llama", "mistral")
+_CONTEXT_KEYS = ("max_seq_len", "max_position_embeddings")
+_INERT = (*_CONTEXT_KEYS, "max_batch_size", "vision_max_num_chunks", "model_type", "v_head_dim")
+_CACHED_POSITIONS = 8192  # Meta's code allocates its cache for all of them at once
 
 
-class _Params(msgspec.Struct, kw_only=True):
+class _Sizes(msgspec.Struct):
+    """What it takes to join the shards."""
+
     dim: Count
     n_layers: Count
     n_heads: Count
     n_kv_heads: Count | None = None
     vocab_size: int = -1
-    multiple_of: Count = 256
-    ffn_dim_multiplier: Real | None = None
-    norm_eps: Real = 1e-5
-    rope_theta: Real | None = None
-    use_scaled_rope: bool = False
-    max_seq_len: Count | None = None
-
-    @property
-    def mlp(self) -> int:
-        return round_up(int(8 * self.dim // 3 * (self.ffn_dim_multiplier or 1)), self.multiple_of)
 
 
-def layout(hyper: Llama) -> Layout:
-    return Layout(
-        hyper,
+def layout(spec: Spec) -> Layout:
+    rows = [
         Row(EMBEDDING_NAME, EMBEDDING),
         Row("layers.{i}.attention_norm.weight", ATTENTION_NORM),
-        Row("layers.{i}.attention.wq.weight", RopePairs(Q, hyper.head_dim)),
-        Row("layers.{i}.attention.wk.weight", RopePairs(K, hyper.head_dim)),
+        Row("layers.{i}.attention.wq.weight", RopePairs(Q, spec.attention.head_dim)),
+        Row("layers.{i}.attention.wk.weight", RopePairs(K, spec.attention.head_dim)),
         Row("layers.{i}.attention.wv.weight", V),
         Row("layers.{i}.attention.wo.weight", OUT),
         Row("layers.{i}.ffn_norm.weight", MLP_NORM),
@@ -75,145 +62,107 @@ def layout(hyper: Llama) -> Layout:
         Row("layers.{i}.feed_forward.w3.weight", UP),
         Row("layers.{i}.feed_forward.w2.weight", DOWN),
         Row("norm.weight", FINAL_NORM),
-        Row("output.weight", hyper.head),
-        buffers=r"(.*\.)?rope\.freqs",
-    )
+        Row("output.weight", HEAD),
+    ]
+    return Layout(spec, rows, buffers=r"(.*\.)?rope\.freqs")
 
 
 def claim(listing: Listing, named: str | None) -> Claim | None:
     shards = [name for name in listing.names if re.fullmatch(r"consolidated\.\d\d\.pth", name)]
-    if CONFIG not in listing.names or not shards or named not in (None, CONFIG, *shards):
+    if CONFIG not in listing.names:
+        return None
+    if MISTRALS_FILE in listing.names and (named == MISTRALS_FILE or (named in (None, CONFIG) and not shards)):
+        return Claim([MISTRALS_FILE], [CONFIG])
+    if not shards or named not in (None, CONFIG, *shards):
         return None
     if missing := [SHARD.format(n) for n in range(len(shards)) if SHARD.format(n) not in shards]:
-        raise InputError(f"{listing.label}: the shard {missing[0]} is missing")
+        raise InputError(f"{listing.label}: the shard {missing[0]} is missing; download it")
     return Claim(shards, [CONFIG], tokenizer_above=True)
 
 
-def _read_params(path: Path) -> _Params:
-    fields = read_mapping(path)
-    for key, value in fields.items():
-        if value and value != -1 and key not in (*_Params.__struct_fields__, *INERT):
-            raise InputError(f"{path}: {key} is set, so this is not a plain, unquantised LLaMA text model")
-    return as_type(fields, _Params, path)
-
-
-def _join_shards(paths: list[str], params: _Params) -> tuple[dict[str, Stored], dict[str, View], dict[str, str]]:
-    """Every shard's tensors, the joined views, and which tensors only repeat another."""
-    shards = [read_state_dict(Path(path)) for path in paths]
-    for path, shard in zip(paths, shards, strict=True):
-        refuse_derived_weights(shard)
-        if odd := [name for name in shard | shards[0] if _shape(shard, name) != _shape(shards[0], name)]:
-            raise InputError(f"{path}: disagrees with {paths[0]} about {some(odd)}")
-    stored = {f"{name} (shard {n})": tensor for n, shard in enumerate(shards) for name, tensor in shard.items()}
-    views, copies = dict[str, View](), dict[str, str]()
-    for name, stored_name in by_bare_name(paths[0], shards[0]).items():
-        shape, keys = shards[0][stored_name].shape, [f"{stored_name} (shard {n})" for n in range(len(shards))]
-        repeats = len(shards) if len(shape) != 2 else 1
-        if name.endswith(("wk.weight", "wv.weight")):
-            repeats = max(1, len(shards) // (params.n_kv_heads or params.n_heads))
-        if name.endswith("wq.weight") and len(shape) == 2 and 0 < shape[0] * len(shards) < params.dim:
+def _binding_of(path: Path, config: Config) -> Binding:
+    binding = MISTRAL if {"hidden_dim", "head_dim"} & config.keys() else META
+    if binding is MISTRAL and "hidden_dim" not in config:
+        binding = MISTRAL.after(META)
+    for key, value in config.items():
+        if value and value != -1 and key not in binding.key_names and key not in _INERT:
             raise InputError(
-                f"{Path(paths[0]).parent}: the shard {SHARD.format(len(shards))} is missing, "
-                f"or dim in {CONFIG} is wrong: the weights call for {params.dim // shape[0]} shards"
+                f"{path}: {key} is set, and only dense, unquantised text models can be read from this layout; "
+                "convert the model's Hugging Face folder instead"
             )
-        copies |= {key: keys[n - n % repeats] for n, key in enumerate(keys) if n % repeats}
-        parts = [whole(key, shape) for key in keys[::repeats]]
-        by_columns = name.endswith(("wo.weight", "w2.weight")) or (
-            name == EMBEDDING_NAME and params.dim not in shape[1:]
-        )
-        if len(parts) == 1:
-            views[name] = parts[0]
-        else:
-            views[name] = transpose(stack(list(map(transpose, parts)))) if by_columns else stack(parts)
-    return stored, views, copies
+    return binding
 
 
-def _shape(shard: dict[str, Stored], name: str) -> tuple[int, ...] | None:
-    return shard[name].shape if name in shard else None
-
-
-def _published_context(params: _Params, vocab: int) -> int | None:
-    if vocab == 128256:
-        return 131072 if params.use_scaled_rope else 8192
-    if vocab == 32000 and params.dim in (4096, 5120, 6656, 8192) and params.rope_theta in (None, 10000):
-        llama_1 = params.norm_eps == 1e-6 or (params.dim == 8192 and params.n_kv_heads in (None, params.n_heads))
-        return 2048 if llama_1 else 4096
-    return None
+def _unrecorded(path: Path, config: Config, sizes: _Sizes, overrides: Overrides) -> tuple[Config, list[str]]:
+    """What the files leave to the user or to the code that loads them, and a note on each thing assumed."""
+    facts, notes = {}, []
+    if not (context := next(filter(None, map(config.get, _CONTEXT_KEYS)), overrides.context)):
+        if not (context := params.published_context(config, sizes.vocab_size)):
+            raise wants_override(path, "the context length, and this is no published model", "context")
+        notes.append(assumed("context", context, "the published model's"))
+    if config.get("use_scaled_rope"):
+        if not (factor := overrides.rope_factor or ROPE_FACTORS.get((sizes.dim, sizes.n_layers))):
+            raise wants_override(path, "the RoPE scaling factor (8 for LLaMA 3.1, 32 for 3.2)", "rope_factor")
+        facts[params.ROPE_FACTOR] = factor
+        notes += [] if overrides.rope_factor else [assumed("rope_factor", factor, "the published model's")]
+    if sizes.vocab_size == LLAMA3_VOCAB and not config.get("rope_theta"):
+        raise InputError(f"{path}: rope_theta is absent, and LLaMA 2 and 3 assume different values; add it")
+    if "hidden_dim" in config and not config.get("rope_theta") and not config.get("sliding_window"):
+        facts["rope_theta"] = 1e6  # as Mistral's code has it; its first model, which has the window, used 10000
+    return facts | {params.CONTEXT: context, "vocab_size": sizes.vocab_size}, notes
 
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     path = Path(checkpoint.configs[CONFIG])
-    params = _read_params(path)
-    stored, views, copies = _join_shards([checkpoint.weights[name] for name in sorted(checkpoint.weights)], params)
+    config = recorded(read_mapping(path))
+    binding, sizes = _binding_of(path, config), as_type(config, _Sizes, path)
+    paths = [checkpoint.weights[name] for name in sorted(checkpoint.weights)]
+    stored, views, copies = join_shards(paths, sizes.dim, sizes.n_kv_heads or sizes.n_heads)
     if EMBEDDING_NAME not in views or not views[EMBEDDING_NAME].shape:
-        raise InputError(f"{path.parent}: the tensor {EMBEDDING_NAME} is missing")
-    vocab = params.vocab_size if params.vocab_size > 0 else views[EMBEDDING_NAME].shape[0]
-    if not (context := params.max_seq_len or overrides.context or _published_context(params, vocab)):
-        raise wants_override(path, "the context length, and this is no published LLaMA", "context")
-    factor = overrides.rope_factor or ROPE_FACTORS.get((params.dim, params.n_layers))
-    if params.use_scaled_rope and not factor:
-        raise wants_override(path, "the RoPE scaling factor (8 for LLaMA 3.1, 32 for 3.2)", "rope_factor")
-    if vocab == 128256 and not params.rope_theta:
-        raise InputError(f"{path}: rope_theta is absent, and LLaMA 2 and 3 assume different values; add it")
-    hyper = Llama(
-        vocab=vocab,
-        width=params.dim,
-        layers=params.n_layers,
-        heads=params.n_heads,
-        kv_heads=params.n_kv_heads or params.n_heads,
-        head_dim=params.dim // params.n_heads,
-        mlp=params.mlp,
-        context=context,
-        eps=params.norm_eps,
-        tied=False,
-        rope_theta=params.rope_theta or 10000.0,
-        rope_scaling=llama3_scaling(factor) if factor and params.use_scaled_rope else {},
+        raise InputError(f"{path.parent}: the tensor {EMBEDDING_NAME} is missing; download the model again")
+    if sizes.vocab_size < 1:
+        sizes.vocab_size = views[EMBEDDING_NAME].shape[0]
+    facts, notes = _unrecorded(path, config, sizes, overrides)
+    spec = read_whole_spec(path, binding, config | facts, LLAMA.start)
+    spec = with_plainest_architecture(as_each(spec, HELD if binding is META else HELD[::-1]))
+    tensors, family = canonical_tensors(path.parent, layout(spec), stored, views), family_of(spec)
+    return Model(
+        "meta", spec, dict(stored), tensors, description=family, may_be_tied=not spec.tied, copies=copies, notes=notes
     )
-    check_hyper(path, hyper)
-    tensors = canonical_tensors(path.parent, layout(hyper), stored, views)
-    notes = [] if params.max_seq_len or overrides.context else [assumed("context", context, "the published model's")]
-    if hyper.rope_scaling and not overrides.rope_factor:
-        notes.append(assumed("rope_factor", hyper.rope_scaling["factor"], "the published model's"))
-    return Model("meta", hyper, stored, tensors, may_be_tied=True, copies=copies, notes=notes)
 
 
-def obstacles(hyper: Llama) -> Iterator[str]:
-    yield from lacks.original_llama_block(hyper)
-    yield from lacks.rope_types(hyper, "llama3")
-    if hyper.rope_type == "llama3":
-        factor = ROPE_FACTORS.get((hyper.width, hyper.layers), REFERENCE_ROPE_FACTOR)
-        for key, only in llama3_scaling(factor).items():
-            yield from lacks.fixed(f"rope_scaling.{key}", hyper.rope_scaling[key], only)
+def obstacles(spec: Spec) -> list[str]:
+    return other_family(spec, LLAMA.family) or obstacles_to(spec, META, LLAMA.start)
 
 
-def _write_params(hyper: Llama) -> bytes:
-    params = _Params(
-        dim=hyper.width,
-        n_layers=hyper.layers,
-        n_heads=hyper.heads,
-        n_kv_heads=hyper.kv_heads,
-        vocab_size=hyper.vocab,
-        norm_eps=hyper.eps,
-        rope_theta=hyper.rope_theta,
-        use_scaled_rope=bool(hyper.rope_scaling),
-    )
-    if params.mlp != hyper.mlp:
-        params.multiple_of, params.ffn_dim_multiplier = 1, (hyper.mlp + 0.5) / (8 * hyper.width // 3)
-    # Meta's older loaders reject a field that they do not know, and all pass max_seq_len themselves.
-    return to_json({key: value for key, value in msgspec.to_builtins(params).items() if value})
+def _params(index: Index, spec: Spec) -> bytes:
+    """The code of LLaMA 1 and 2 rejects fields that it does not know. LLaMA 3's assumes another RoPE base."""
+    config = {key: value for key, value in recorded(META.write(spec)).items() if value}
+    vocabulary = load(index.tokenizer).vocabulary
+    is_llama3 = spec.vocab == LLAMA3_VOCAB or spec.rope.scaling or (vocabulary and vocabulary.scheme == "bytes")
+    if spec.rope.theta == 10000 and not is_llama3:
+        del config["rope_theta"]
+    return to_json(config)
 
 
 def write(index: Index, target: Target) -> Plan:
-    hyper = index.model.hyper
-    assert isinstance(hyper, Llama)
-    tensors = with_dtypes(index.model, layout(hyper).pack(index.model.tensors), target, FORMAT.dtypes)
-    notes = [f"{CONFIG} does not record the context, which is {hyper.context}"]
-    return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], {CONFIG: _write_params(hyper)}, notes)
+    fitted = fit(spec := spec_of(index), META, LLAMA.start)
+    views = layout(fitted.held).pack(fitted.tensors(index.model.tensors))
+    tensors = with_dtypes(index.model, views, target, FORMAT.dtypes)
+    notes = [f"{CONFIG} does not record the context, which is {spec.context}"]
+    if (scaling := spec.rope.scaling) and scaling.factor != REFERENCE_ROPE_FACTOR:
+        notes.append(
+            f"Meta's code scales RoPE by {REFERENCE_ROPE_FACTOR:g} where this model has {scaling.factor:g}; "
+            "the files equal Meta's own for this size, and run there as those do"
+        )
+    return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], {CONFIG: _params(index, spec)}, notes)
 
 
 def usage(location: str, model: dict[str, Any]) -> str:
-    tokenizer = f"{location}/tokenizer.model"
-    return f"Llama.build({location!r}, {tokenizer!r}, max_seq_len={model['context']}, max_batch_size=1)"
+    sizes = f"max_seq_len={min(model['context'], _CACHED_POSITIONS)}, max_batch_size=1"
+    if model["rope_scaling"]:  # LLaMA 3.1 and later run only in the llama-models package, which has its own tokenizer
+        return f"from llama_models.llama3.generation import Llama3; generator = Llama3.build({location!r}, {sizes})"
+    return f"from llama import Llama; generator = Llama.build({location!r}, {f'{location}/tokenizer.model'!r}, {sizes})"
 
 
-FORMAT = Format("meta", ("llama",), claim, read, obstacles, write, export, usage)
+FORMAT = Format("meta", HELD, claim, read, obstacles, write, export, usage)
