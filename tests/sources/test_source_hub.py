@@ -1,8 +1,10 @@
+import errno
+import fcntl
 import logging
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import HfApi, constants
 from support.fake_hub import DROP, Repo
 
 from ckptflow.errors import InputError, ResourceError
@@ -103,6 +105,62 @@ def test_offline_mode(repo, tmp_path, monkeypatch, pinned):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(ResourceError, match="offline mode is on"):
         download(address)
+
+
+@pytest.mark.parametrize("cacher", ["ckptflow", "hf download", "from_pretrained"])
+def test_offline_mode_takes_what_is_cached(hub, repo, files, monkeypatch, cacher):
+    if cacher == "ckptflow":
+        download(ADDRESS)
+    elif cacher == "hf download":
+        HfApi().snapshot_download("org/model")
+    else:
+        for name in ("config.json", "model.safetensors", "tokenizer.json"):
+            HfApi().hf_hub_download("org/model", name)
+    cached = repo.sha
+    repo.commit({"config.json": b"later"})
+    hub.requests.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    source = download(ADDRESS)
+    assert (source.origin.commit, hub.requests) == (cached, [])
+    assert Path(source.checkpoint.weights["model.safetensors"]).read_bytes() == files["model.safetensors"]
+    assert any("offline" in note for note in source.checkpoint.notes) == (cacher == "from_pretrained")
+
+
+def test_a_cache_that_cannot_be_written(repo, tmp_path, monkeypatch):
+    first = download(ADDRESS)
+    (tmp_path / "file").touch()  # unlike a folder's mode, this stops root too
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "file/assets"))
+    assert download(ADDRESS) == first
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "file/hub"))
+    with pytest.raises(ResourceError, match="set HF_HOME to a writable folder"):
+        download(ADDRESS)
+
+
+def test_pinning_needs_no_flock(repo, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    assert download(pin(ADDRESS, tmp_path / "project/lock")).origin.commit == repo.sha
+    assert [path.name for path in (tmp_path / "project").iterdir()] == ["lock"]
+
+
+@pytest.mark.parametrize(("status", "expected"), [(429, [241]), (503, [1])])
+@pytest.mark.parametrize("route", ["info", "resolve"])
+def test_the_hubs_rate_limit_is_waited_out(hub, repo, waits, route, status, expected):
+    hub.headers = {"RateLimit": '"api";r=0;t=240', "RateLimit-Policy": '"fixed window";"api";q=500;w=300'}
+    hub.fail_next(route, status, times=2 if route == "resolve" else 1)  # the client repeats that one at once
+    assert download(ADDRESS).origin.commit == repo.sha
+    assert waits == expected
+
+
+@pytest.mark.parametrize("text", ["run/checkpoint-100", "run/best", "gone/checkpoint-100", "gone/model.safetensors"])
+def test_a_missing_local_path_is_not_sent_to_the_hub(hub, tmp_path, monkeypatch, text):
+    (tmp_path / "run").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=f"{text}: no such file or folder; .*hf://{text}"):
+        download(pin(parse_address(text), tmp_path / "lock"))
+    assert hub.requests == []
 
 
 def test_a_hub_that_is_down(hub, waits):

@@ -93,6 +93,34 @@ def test_a_named_tokenizer_replaces_all_but_the_generation_config(tmp_path, fold
     assert stamp(folder, address(other)) != before
 
 
+def test_the_vocabulary_that_is_named_is_the_one_read(tmp_path, folder):
+    other = write(
+        tmp_path / "other", dict.fromkeys(("tokenizer.json", "tokenizer.model", "tokenizer_config.json"), b"{}")
+    )
+    files = download(address(folder), address(other / "tokenizer.model")).tokenizer_origin.files
+    assert set(files) == {"tokenizer.model", "tokenizer_config.json"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("model.onnx", "an ONNX graph"),
+        ("tf_model.h5", "a TensorFlow or Keras model"),
+        ("flax_model.msgpack", "a Flax or Orbax checkpoint"),
+        ("weights.npz", "a NumPy archive"),
+        ("model.nemo", "a NeMo archive"),
+        ("mp_rank_00/model_optim_rng.pt", "Megatron-LM"),
+        ("model.tar.gz", "an archive"),
+        ("checkpoint-100/model.safetensors", "subfolders that do: checkpoint-100"),
+    ],
+)
+def test_a_neighbouring_layout_is_called_what_it_is(tmp_path, files, name, cause):
+    write(tmp_path, {"config.json": files["config.json"]})
+    write((tmp_path / name).parent, {Path(name).name: b"\x08\x07"})
+    with pytest.raises(InputError, match=cause):
+        download(address(tmp_path))
+
+
 def test_the_fingerprint_ignores_place_times_and_unread_files(tmp_path, folder, files, stamp):
     copy = write(tmp_path / "copy", files | {"optimizer.pt": b"other", "trainer_state.json": b"{}"})
     assert stamp(copy) == stamp(folder)

@@ -58,6 +58,14 @@ def test_a_workflow_fetches_once_and_the_command_line_afresh(server, tmp_path, l
         fetch(server.url, memo=tmp_path / "memo")
 
 
+@pytest.mark.parametrize("page", [b"<!DOCTYPE html><p>Sign in", b"<!-- sso --><body>\xc3\xa9", b'{"error": "log in"}'])
+def test_a_login_page_is_not_pinned(server, tmp_path, page):
+    server.replies = [reply(200, page)]
+    with pytest.raises(InputError):
+        fetch(server.url, memo=tmp_path / "memo", identify=False)
+    assert fetch(server.url, memo=tmp_path / "memo").read_bytes() == server.content
+
+
 def test_a_digest_makes_the_cache_good_until_it_is_damaged(server):
     path = fetch(server.url, sha256_of(server.content))
     assert (fetch(server.url, sha256_of(server.content)), len(server.seen)) == (path, 1)

@@ -90,6 +90,7 @@ class FakeHub:
         self.repos = {}  # repo_id -> Repo
         self.account = {"type": "user", "name": "tester", "orgs": [], "auth": {"accessToken": {"role": "write"}}}
         self.before = {}  # route kind -> function, called once before the next such request is served
+        self.headers = {}  # sent with every answer
         self.uploaded_bytes = 0  # file content accepted: LFS PUTs plus files inlined in commits
         self.requests = []  # (route kind, status), in order
         self._lfs, self._failures, self._lock = {}, {}, threading.Lock()
@@ -173,7 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not isinstance(reply, bytes):
             reply, self.extra["Content-Type"] = json.dumps(reply).encode(), "application/json"
         self.send_response_only(status)
-        for name, value in {**self.extra, "Content-Length": len(reply)}.items():
+        for name, value in {**self.hub.headers, **self.extra, "Content-Length": len(reply)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else reply)

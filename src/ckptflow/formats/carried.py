@@ -12,12 +12,11 @@ from ckptflow.plan.index import Index
 from ckptflow.records.card import CARD
 from ckptflow.records.checkpoint import LEGAL, Copy
 from ckptflow.records.documents import MAX_DOCUMENT_BYTES
-from ckptflow.records.privacy import holds_token, prose_without_paths, without_private, without_secrets
+from ckptflow.records.privacy import holds_token, is_model_text, prose_without_paths, without_private, without_secrets
 from ckptflow.records.settings import Target
 
 _BUNDLED = re.compile(r".*\.py|\w*processor_config\.json")
 _QUANTISER_SETTINGS = re.compile(r"(hf_)?quant(ize|ization)?_config\.json|quant_log\.csv|recipe\.yaml")
-_VOCABULARY = re.compile(r"(.*[/_.-])?(vocab|merges|dict|labels?|tokens|tokenizer)[\w.-]*")
 _PROSE = re.compile(r".*\.(md|rst|txt|html?|sh|ipynb)")
 _MOST_NAMES = 20
 
@@ -69,13 +68,15 @@ def _reason_to_leave(name: str, index: Index, target: Target) -> str | None:
 
 def _without_private(name: str, path: Path, has_code: bool) -> bytes | Copy | None:
     """None for a binary file that holds a token, since it cannot be edited."""
-    if path.stat().st_size > MAX_DOCUMENT_BYTES or _VOCABULARY.fullmatch(name):
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
         return Copy(str(path))
     content = path.read_bytes()
     try:
         text = content.decode()
     except UnicodeDecodeError:
         return None if holds_token(content) else Copy(str(path))
+    if is_model_text(name):
+        return without_secrets(text).encode() if holds_token(content) else Copy(str(path))
     is_prose = _PROSE.fullmatch(name) or LEGAL.fullmatch(name)
     may_load_paths = not is_prose and (has_code or name.endswith(".py") or name == embedders.MODULES)
     if name.endswith(".json"):

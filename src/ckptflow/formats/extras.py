@@ -1,9 +1,9 @@
 """Decides for each other file of a source whether it may travel, need not, or is left and named."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,13 +42,9 @@ class Extras(NamedTuple):
     left: dict[str, str]  # name -> why it travels to no format
 
 
-def find_legal(listing: Listing) -> Extras:
-    """For a file in a folder that may hold anything."""
-    files = {}
-    for name in sorted(listing.legal):
-        with suppress(InputError, NotCachedError):
-            files[name] = str(listing.fetch(name))
-    return Extras(files, dict.fromkeys(set(listing.legal) - set(files), "cannot be read"))
+def find_legal(listing: Listing, read: Mapping[str, str]) -> Extras:
+    """Only the licences and notices, for a folder that may hold anything."""
+    return _fetched(listing, listing.legal, read)
 
 
 def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) -> Extras:
@@ -62,8 +58,6 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
         for folder in _folders_with(tree, "config.json", "adapter_config.json", "params.json", "model_config.yaml")
         if any(name.startswith(folder) and _WEIGHTS.fullmatch(name) for name in tree)
     )
-    # In the Hub's cache every file is a link to where the weights lie. Any other link could publish a private file.
-    homes = {home for path in read.values() for home in (Path(path).parent.resolve(), Path(path).resolve().parent)}
 
     def is_needless(name: str) -> bool:
         if name == MANIFEST or name.startswith(results) or _HOUSEKEEPING.fullmatch(name):
@@ -87,20 +81,30 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
             return "large enough to be another copy of the weights"
         return "a data set" if _DATA.fullmatch(name) else None
 
-    found = find_legal(listing)
-    for name in sorted(name for name in tree if name not in listing.legal and not is_needless(name)):
-        if reason := reason_to_leave(name):
+    reasons = {name: reason_to_leave(name) for name in tree if name not in listing.legal and not is_needless(name)}
+    found = _fetched(listing, [*listing.legal, *(name for name in reasons if not reasons[name])], read)
+    if lost := [name for name in found.left if name.startswith(module_folders)]:
+        raise InputError(f"{listing.label}: the model needs {lost[0]}, which is {found.left[lost[0]]}; restore it")
+    for name, reason in reasons.items():
+        if reason:
             found.left[next((folder for folder in models if name.startswith(folder)), name)] = reason
-            continue
+    return found
+
+
+def _fetched(listing: Listing, names: Iterable[str], read: Mapping[str, str]) -> Extras:
+    # In the Hub's cache every file is a link to where the weights lie. Any other link could publish a private file.
+    homes = {Path(listing.label).resolve(), *(Path(path).resolve().parent for path in read.values())}
+    found = Extras({}, {})
+    for name in sorted(names):
         try:
             path = listing.fetch(name)
         except (InputError, NotCachedError) as error:
-            if name.startswith(module_folders):
-                raise
-            found.left[name] = "not in the offline cache" if isinstance(error, NotCachedError) else "cannot be read"
+            found.left[name] = "not in the offline cache" if isinstance(error, NotCachedError) else "unreadable"
             continue
         if listing.is_local and not any(path.resolve().is_relative_to(home) for home in homes):
             found.left[name] = "a link that leads out of the folder"
+        elif not os.access(path, os.R_OK):
+            found.left[name] = "unreadable"
         else:
             found.files[name] = str(path)
     return found

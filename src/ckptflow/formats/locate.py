@@ -107,7 +107,7 @@ def _claimed(listing: Listing, named: str | None, format: str, claim: Claim) -> 
     if configs or not named:
         extras = find_extras(listing, configs | weights, sum(Path(path).stat().st_size for path in weights.values()))
     else:
-        extras = find_legal(listing)  # a lone file may lie among anything
+        extras = find_legal(listing, weights)  # a lone file may lie among anything
     return Checkpoint(format, weights, configs, tokenizer_files, notes, {}, *extras)
 
 
@@ -122,7 +122,7 @@ def _sharded(listing: Listing, shards: list[str]) -> Checkpoint:
 def without_weights(listing: Listing) -> Checkpoint:
     """A Hugging Face folder's config, tokenizer and other files, as far as it has them."""
     configs = _fetch(listing, {HF_CONFIG}.intersection(listing.names))
-    extras = find_extras(listing, configs, 0) if configs else find_legal(listing)
+    extras = find_extras(listing, configs, 0) if configs else find_legal(listing, {})
     return Checkpoint("hf", {}, configs, _tokenizer_files(listing), [], {}, *extras)
 
 

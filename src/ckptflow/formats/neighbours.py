@@ -45,7 +45,7 @@ def why_no_weights(listing: Listing, suffixes: Sequence[str]) -> str:
     """The end of the sentence "FOLDER holds no weights"."""
     names = sorted(listing.tree)
     below = sorted({name.rpartition("/")[0] for name in names if name.endswith(tuple(suffixes))} - {""})
-    if found := _foreign([name for name in names if "/" not in name] if below else names):
+    if found := _foreign([name for name in names if "/" not in name or name.endswith("_rng.pt")] if below else names):
         return f" that can be read: {found[0]} marks {found[1]}"
     if below:
         return f" itself; name one of the subfolders that do: {some(below)}"

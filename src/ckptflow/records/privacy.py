@@ -18,7 +18,7 @@ _SIGNED_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\")]*(?:token|signature
 _ROOT = r"(?:file://)?(?:/|~[\w.-]*/|[A-Za-z]:[\\/]+|\\\\(?=[\w.-]+\\))"
 _NAME = r"[\w.@+=~-]+"
 # Folders that every machine has, and what manuals and web addresses begin with.
-_IMPERSONAL = r"(?!(?:usr|etc|bin|dev|proc|sys|path|your|v\d|api|docs?)/)"
+_IMPERSONAL = r"(?!(?:usr|etc|bin|dev|proc|sys|path|your|v\d|api|docs?|\.cache)/)"
 _PATH_IN_TEXT = re.compile(
     r"(?:(?<![^\s'\"`(\[{=,])(?<!\]\()(?<!href=\")(?<!src=\")|(?<=huggingface\.co/))"
     rf"{_ROOT}{_IMPERSONAL}(?=[^\W\d]|\.\w)(?:{_NAME}[\\/]+)+(?P<last>{_NAME})"
@@ -38,6 +38,15 @@ _LOADED_KEY = re.compile(r"backbone|\w+_(tower|encoder)|audio_tokenizer_name_or_
 _MODEL_TEXT_KEY = re.compile(
     r".*(_token|_tokens|template|prompts?)|added_tokens_decoder|content|stop_strings|id2label|label2id|vocab|merges"
 )
+_MODEL_TEXT_FILE = re.compile(
+    r"(?!.*(config|_map)\.json$|.*\.py$)"
+    r"((.*[/_.-])?(vocab|merges|dict|labels?|tokens|tokenizer|tekken|normalizer)[\w.-]*|.*\.(jinja|tiktoken)|Modelfile)"
+)
+
+
+def is_model_text(file_name: str) -> bool:
+    """A vocabulary or a template: what looks like a path there is text that the model knows."""
+    return _MODEL_TEXT_FILE.fullmatch(file_name) is not None
 
 
 def holds_token(content: bytes) -> bool:
