@@ -31,7 +31,7 @@ def _new_buffer() -> Array:
 
 class OutputFile:
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         self._file, self._digest, self._size = path.open("xb", buffering=0), new_digest(), 0
         self._buffer, self._in_flight = _new_buffer(), deque[Future[Array]]()
         self._disk = ThreadPoolExecutor(1)  # only waits, so it is not counted among the threads
