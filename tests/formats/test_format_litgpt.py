@@ -37,10 +37,10 @@ def test_a_condense_ratio_is_linear_scaling(tmp_path):
         ("name", "Gemma-2b"),
         ("parallel_residual", True),
         ("rotary_percentage", 0.5),
-        ("mlp_class_name", "GemmaMLP"),
+        ("mlp_class_name", "GptNeoxMLP"),
         ("final_logit_softcapping", 30.0),
         ("norm_1", False),
-        ("norm_qk_type", "olmo2"),
+        ("rope_interleave", True),
         ("rope_adjustments", {"factor": 4.0, "beta_fast": 32.0}),
     ],
 )

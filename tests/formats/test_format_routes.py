@@ -32,7 +32,7 @@ VARIANTS = {
     "yarn": ("llama", rope("yarn", **YARN), {"rope_scaling": (*OLD, "litgpt")}),
     "tuned yarn": ("llama", rope("yarn", **YARN, beta_fast=4.0), {"rope_scaling": OTHERS}),
     "dynamic": ("llama", rope("dynamic", factor=2.0), {"rope_scaling": OTHERS}),
-    "gelu": ("llama", {"hidden_act": "gelu"}, {"hidden_act": OTHERS}),
+    "gelu": ("llama", {"hidden_act": "gelu"}, {"hidden_act": (*OLD, "gguf")}),
     "head_dim": ("llama", {"head_dim": 32}, {"head_dim": OLD}),
     "biases": ("llama", {"attention_bias": True, "mlp_bias": True}, {"attention_bias": OLD}),
     "attention biases": ("llama", {"attention_bias": True}, {"attention_bias": OLD}),

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from ckptflow.architectures import ARCHITECTURES
 from ckptflow.architectures.llama import LLAMA
 from ckptflow.bindings.fitting import fit
 from ckptflow.containers.registry import read_state_dict
-from ckptflow.errors import InputError
+from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim, Format, canonical_tensors, family_of, only_file, spec_of
 from ckptflow.formats.litgpt.keys import INERT, KEYS
 from ckptflow.formats.litgpt.tokenizer import export
@@ -24,23 +25,29 @@ from ckptflow.spec.names import K, Q, V
 from ckptflow.values.leftovers import refuse_derived_weights
 
 FILE, CONFIG = "lit_model.pth", "model_config.yaml"
-HELD = ("llama", "mistral", "qwen2", "qwen3")
+HELD = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "gpt_neox")  # the plainest first
 
 
 def layout(spec: Spec) -> Layout:
     rows = [
         Row("transformer.wte.weight", names.EMBEDDING),
-        Row("transformer.h.{i}.norm_1.weight", names.ATTENTION_NORM),
+        Row("transformer.h.{i}.norm_1.*", names.ATTENTION_NORM),
         Row("transformer.h.{i}.attn.qkv.*", Stack(Q, K, V)),
         Row("transformer.h.{i}.attn.attn.*", Interleave(Q, K, V, groups=spec.attention.kv_heads)),  # in older files
         Row("transformer.h.{i}.attn.norm_q.weight", names.Q_NORM),
         Row("transformer.h.{i}.attn.norm_k.weight", names.K_NORM),
         Row("transformer.h.{i}.attn.proj.*", names.OUT),
-        Row("transformer.h.{i}.norm_2.weight", names.MLP_NORM),
+        Row("transformer.h.{i}.post_attention_norm.*", names.POST_ATTENTION_NORM),
+        Row("transformer.h.{i}.norm_2.*", names.MLP_NORM),
         Row("transformer.h.{i}.mlp.fc_1.*", names.GATE),
-        Row("transformer.h.{i}.mlp.fc_2.*", names.UP),
+        Row("transformer.h.{i}.mlp.fc_2.*" if spec.mlp.gated else "transformer.h.{i}.mlp.fc.*", names.UP),
         Row("transformer.h.{i}.mlp.proj.*", names.DOWN),
-        Row("transformer.ln_f.weight", names.FINAL_NORM),
+        Row("transformer.h.{i}.mlp.gate.weight", names.ROUTER),
+        Row("transformer.h.{i}.mlp.experts.{e}.fc_1.weight", names.EXPERT_GATE),
+        Row("transformer.h.{i}.mlp.experts.{e}.fc_2.weight", names.EXPERT_UP),
+        Row("transformer.h.{i}.mlp.experts.{e}.proj.weight", names.EXPERT_DOWN),
+        Row("transformer.h.{i}.post_mlp_norm.*", names.POST_MLP_NORM),
+        Row("transformer.ln_f.*", names.FINAL_NORM),
         Row("lm_head.weight", names.HEAD),
     ]
     return Layout(spec, rows)
@@ -54,12 +61,19 @@ def claim(listing: Listing, named: str | None) -> Claim | None:
 
 
 def _read_spec(path: Path, config: dict[str, Any]) -> Spec:
+    """LitGPT's one class can mix features freely. Only the mixes that have an architecture's name are read."""
     for key, value in config.items():
         if value and key not in KEYS.key_names and key not in INERT:
-            raise InputError(f"{path}: {key} is {value}, so this is not an architecture of the llama family")
-    if "Gemma" in str(config.get("name")):
-        raise InputError(f"{path}: `Gemma` in the name makes LitGPT change every norm; this is not a llama model")
-    return with_plainest_architecture(as_each(read_whole_spec(path, KEYS, config, LLAMA.start), HELD))
+            raise InputError(f"{path}: {key} is {value}, which changes the model's function and is not handled")
+    spec = with_plainest_architecture(as_each(read_whole_spec(path, KEYS, config, LLAMA.start), HELD))
+    architecture = ARCHITECTURES[spec.architecture]
+    # A bias too many does not make it another architecture, and other formats can hold that.
+    if odd := [lost for lost in fit(spec, architecture.hf, architecture.start).lost if not lost.endswith("bias")]:
+        keys = some(dict.fromkeys(KEYS.key_for(lost) or lost for lost in odd))
+        raise InputError(
+            f"{path}: no architecture that ckptflow knows has these settings; the nearest differs in {keys}"
+        )
+    return spec
 
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
@@ -71,7 +85,10 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
 
 
 def obstacles(spec: Spec) -> list[str]:
-    return other_family(spec, LLAMA.family) or obstacles_to(spec, KEYS, LLAMA.start)
+    if spec.architecture in HELD:
+        return obstacles_to(spec, KEYS, LLAMA.start)
+    unknown = [f"LitGPT has no {spec.architecture} models"]
+    return other_family(spec, LLAMA.family) or obstacles_to(spec, KEYS, LLAMA.start) or unknown
 
 
 def write(index: Index, target: Target) -> Plan:
@@ -80,7 +97,7 @@ def write(index: Index, target: Target) -> Plan:
     fitted = fit(spec_of(index), KEYS, LLAMA.start)
     views = layout(fitted.held).pack(fitted.tensors(index.model.tensors))
     tensors = with_dtypes(index.model, views, target, FORMAT.dtypes)
-    config = KEYS.write(fitted.held) | {"name": "converted"}
+    config = KEYS.write(fitted.held) | {"name": "Gemma-converted" if fitted.held.norms.offset else "converted"}
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {CONFIG: yaml.safe_dump(config, encoding="utf-8")})
 
 
