@@ -25,7 +25,7 @@ for suite in arguments.suites:
             rounds = 1 if suite == "7b" else arguments.rounds
             figures = measured[name] = interleaved(case(sources), sources.folder / "scratch", rounds)
             first = next(iter(figures.values())).seconds
-            for n, (command, (seconds, peak)) in enumerate(figures.items()):
+            for n, (command, (seconds, peak, _)) in enumerate(figures.items()):
                 print(
                     f"| {'' if n else name} | {command} | {seconds:.2f} | {seconds / first:.2f} | {peak} |", flush=True
                 )

@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +30,8 @@ def _llama(width: int, layers: int, mlp: int, vocab: int = 49152, **more: Any) -
     return sizes | {"num_attention_heads": width // 128, "rms_norm_eps": 1e-5} | more
 
 
+_EXPERTS = {"num_experts": 20, "num_experts_per_tok": 4, "moe_intermediate_size": 768, "norm_topk_prob": True}
+_GEMMA_1B = {"num_attention_heads": 4, "num_key_value_heads": 1, "sliding_window": 512}
 RECIPES = {
     "llama": Recipe("llama", _llama(2048, 22, 5632), torch.bfloat16),
     "llama-bin": Recipe("llama", _llama(2048, 22, 5632), torch.float16, "bin"),
@@ -37,6 +41,8 @@ RECIPES = {
     "llama-7b": Recipe("llama", _llama(4096, 32, 11008), torch.float16, "bin"),
     "wide-2": Recipe("llama", _llama(4096, 2, 14336, 128256, num_key_value_heads=8), torch.bfloat16),
     "wide-4": Recipe("llama", _llama(4096, 4, 14336, 128256, num_key_value_heads=8), torch.bfloat16),
+    "experts": Recipe("qwen3_moe", _llama(2048, 10, 5632, **_EXPERTS), torch.bfloat16),
+    "wide-vocabulary": Recipe("gemma3_text", _llama(1152, 26, 6912, 262144, **_GEMMA_1B), torch.bfloat16),
     # Not used for tuning.
     "qwen3": Recipe(
         "qwen3", _llama(2560, 9, 9728, 151936, num_key_value_heads=4, tie_word_embeddings=True), torch.bfloat16
@@ -45,10 +51,22 @@ RECIPES = {
 }
 
 
+def _as_published(model: torch.nn.Module) -> Iterator[tuple[str, torch.Size]]:
+    """Experts are fused in memory, and apart in the files."""
+    for name, parameter in model.named_parameters():
+        if ".experts." not in name:
+            yield name, parameter.shape
+            continue
+        owner, _, fused = name.rpartition(".")
+        parts, (experts, rows, columns) = fused.removesuffix("_proj").split("_"), parameter.shape
+        for expert, part in product(range(experts), parts):
+            yield f"{owner}.{expert}.{part}_proj.weight", torch.Size((rows // len(parts), columns))
+
+
 def generate(recipe: Recipe, folder: Path) -> None:
     config = transformers.AutoConfig.for_model(recipe.model_type, **recipe.config, dtype=recipe.dtype)
     with torch.device("meta"):
-        parameters = dict(transformers.AutoModelForCausalLM.from_config(config).named_parameters())
+        shapes = dict(_as_published(transformers.AutoModelForCausalLM.from_config(config)))
     config.save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(hf_hub_download(recipe.tokenizer, name), folder / name)
@@ -56,14 +74,15 @@ def generate(recipe: Recipe, folder: Path) -> None:
     torch.manual_seed(0)
     noise = (0.02 * torch.randn(10_000_019)).to(recipe.dtype)  # a prime, so that no two rows are alike
     stem, total, shards = "model" if recipe.suffix == "safetensors" else "pytorch_model", 0, {}
-    for name, parameter in parameters.items():
+    for name, shape in shapes.items():
         shards.setdefault(f"{stem}-{total // SHARD_BYTES:05}.{recipe.suffix}", []).append(name)
-        total += parameter.numel() * recipe.dtype.itemsize
+        total += shape.numel() * recipe.dtype.itemsize
+    start = 0
     for file, names in shards.items():
         tensors = {}
         for name in names:
-            shape, noise = parameters[name].shape, noise.roll(1_000_003)
-            values = noise.repeat(1 + shape.numel() // len(noise))[: shape.numel()].view(shape)
+            shape, start = shapes[name], (start + 1_000_003) % len(noise)
+            values = noise.repeat(2 + shape.numel() // len(noise))[start : start + shape.numel()].view(shape)
             tensors[name] = values + (len(shape) == 1 and name.endswith("weight"))
         if recipe.suffix == "bin":
             torch.save(tensors, folder / file)
