@@ -53,7 +53,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     return any(isinstance(cause, MemoryError) or _NO_MEMORY.search(str(cause)) for cause in _chain(error))
 
 
@@ -65,7 +65,7 @@ def own_errors() -> Iterator[None]:
     except CkptflowError:
         raise
     except Exception as error:
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise ResourceError(
                 "out of memory; give the process more, use fewer threads, or choose the verification level `tensors`, "
                 "which needs less than `full`"

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-from contextlib import ExitStack
 
 import pytest
 import torch
@@ -12,11 +11,14 @@ from support.routes import convert, index_of, real_folder, rope
 
 from ckptflow.formats import FORMATS
 from ckptflow.stages.remap import obstacles
-from ckptflow.verification.networks import network_class
-from ckptflow.verification.networks.base import Given
-from ckptflow.verification.passes import Arena, Pass
-from ckptflow.verification.sample import Sample, seeded_sample
-from ckptflow.verification.weights import Library
+from ckptflow.tokenizer import Tokenizer
+from ckptflow.verification.files import Files
+from ckptflow.verification.function import trace_of
+from ckptflow.verification.network import Network
+from ckptflow.verification.readings import open_checkpoint
+from ckptflow.verification.readings.base import Opening
+from ckptflow.verification.sample import Sample, default_sample
+from ckptflow.verification.workers import working
 
 
 def assert_room_to_spare(record):
@@ -91,16 +93,10 @@ def test_random_shapes_pass(roomy_path, seed):
 
 def layerwise_logits(source, tokens, **overrides):
     index = index_of(source, **overrides)
-    checkpoint, hyper = index.source.checkpoint, index.model.hyper
-    kind = network_class(checkpoint.format, hyper.family)
-    with ExitStack() as stack, torch.no_grad():
-        weights = kind.open(checkpoint, Library(stack.enter_context), or_ours=False)
-        network = kind(checkpoint, weights, Given(hyper.heads, hyper.context, None, None, None))
-        weights, settings = network.with_both_ends(weights), network.settings
-        run = Pass(network, weights, Sample(tokens, list(range(len(tokens)))), settings.eps, settings.rope)
-        for layer in range(settings.layers):
-            run.advance(layer, Arena().load(weights, network.layer_names(layer)))
-        return run.logits(settings.vocab)
+    opened = open_checkpoint(index.source.checkpoint, Opening(Files([]), index.model.facts, is_source=True))
+    with working(1) as workers:
+        network = Network(opened.read(opened.weights), workers)
+        return trace_of(network, Sample(tokens, list(range(len(tokens))), len(tokens))).logits
 
 
 @pytest.mark.parametrize(
@@ -141,8 +137,8 @@ def test_a_layer_at_a_time_equals_transformers_whole_model(tmp_path, model_type,
     torch.testing.assert_close(layerwise_logits(source, tokens), hf_logits(source, tokens), atol=2e-5, rtol=0)
 
 
-@pytest.mark.parametrize("context", [1, 2, 63, 64, 65, 131072])
+@pytest.mark.parametrize("context", [1, 2, 64, 65, 80, 81, 131072])
 def test_the_sample_spans_the_context(context):
-    tokens, positions = seeded_sample(301, context)
-    assert len(tokens) == len(set(positions)) == min(64, context)
+    tokens, positions, *_ = default_sample(Tokenizer(), 301, context)
+    assert len(tokens) == len(set(positions)) == min(80, context)
     assert (positions[0], positions[-1], sorted(positions)) == (0, context - 1, positions)

@@ -22,7 +22,7 @@ from ckptflow.records.settings import Target
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
 from ckptflow.stages.verify import verify
-from ckptflow.verification.sample import seeded_sample
+from ckptflow.verification.sample import default_sample
 
 # name: model_type, its settings, and the formats that hold it
 MODELS = {
@@ -156,7 +156,7 @@ def set_unread_value(changed):
         hyper = run.index.model.hyper
         written = index_of(run.folder, **unrecorded(run.target.format, hyper)).model
         stored = written.stored[written.tensors["embedding.weight"].pieces[0].tensor]
-        row = max(set(range(301)) - set(seeded_sample(hyper.vocab, hyper.context).tokens))
+        row = max(set(range(301)) - set(default_sample(run.index.tokenizer, hyper.vocab, hyper.context).tokens))
         size = DTYPES[stored.dtype].size
         with Path(stored.path).open("r+b") as file:
             file.seek(place := stored.offset + (row * hyper.width + 5) * size)
@@ -197,7 +197,7 @@ class Fault(NamedTuple):
     fixed_by: tuple[str, ...] = ()  # targets that cannot state the wrong value, and refuse it
 
 
-ONE_VALUE = r"FAILED: .*stored values differ from the planned ones in (wte|\w*emb\w*)\S* \(1 of [\d,]+\)$"
+ONE_VALUE = r"FAILED: .*stored values differ from the planned ones in \S*(wte|emb)\S* \(1 of [\d,]+\)$"
 FAULTS = {
     "Q and K swapped": Fault(swap_q_and_k, logits("layer 1")),
     "permutation omitted": Fault(omit_permutation, logits("layer 1"), ("llama",)),
@@ -290,12 +290,12 @@ def test_the_storage_check_alone_sees_a_changed_bit_and_admits_to_missing_a_wron
         (
             "transformer.wte.weight",
             lambda view: stack([take_rows(view, span(0, 300)), take_rows(view, span(0, 20))]),
-            "wte.weight is not the source's",
+            "not the source's: embed_tokens.weight",
         ),
         (
             "lm_head.weight",
             lambda view: stack([take_rows(view, span(0, 301)), take_rows(view, span(0, 19))]),
-            "lm_head.weight .* not zero",
+            "neither zero nor",
         ),
     ],
     ids=["a row that the sample never reads", "padding that is not zero"],

@@ -8,7 +8,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
-from support.models import GOLDEN, edit_json, load_hf, save_tiny
+from support.models import GOLDEN, edit_json, hf_logits, load_hf, save_tiny
 from support.routes import convert, edit_yaml, hf_tensors, rewrite_gguf, rewrite_torch, rope
 from torch.nn.functional import kl_div, pad
 
@@ -30,26 +30,20 @@ def rewrite_hf(folder, change):
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def logits_at(folder, tokens, positions):
-    inputs = {"input_ids": tokens, "position_ids": positions, "attention_mask": [1] * len(tokens)}
-    with torch.no_grad():
-        return load_hf(folder)(**{name: torch.tensor([values]) for name, values in inputs.items()}).logits[0].double()
-
-
 @pytest.mark.parametrize("model_type", ["llama", "qwen3", "gpt2", "codegen"])
 def test_save_pretrained_passes_and_the_drift_is_what_transformers_measures(tmp_path, model_type):
     source, converted = save_tiny(tmp_path / "source", model_type), tmp_path / "converted"
     load_hf(source).bfloat16().save_pretrained(converted, max_shard_size="100KB")
     status, output = verify(source, converted, "--json")
     record = json.loads(output)
-    assert (status, record["passed"], len(record["tokens"]), record["positions"][-1]) == (0, True, 64, 199)
+    assert (status, record["passed"], len(record["tokens"]), record["positions"][-1]) == (0, True, 80, 199)
     assert record["function"]["max_error"] <= record["function"]["tolerance"] < 1e-3
     assert any("no tokenizer" in note for note in record["notes"])
-    ours, theirs = (logits_at(at, record["tokens"], record["positions"]).log_softmax(-1) for at in (source, converted))
+    before, after = (hf_logits(at, record["drift"]["tokens"]).double().log_softmax(-1) for at in (source, converted))
     assert record["drift"]["kl"] == pytest.approx(
-        float(kl_div(theirs, ours, log_target=True, reduction="batchmean")), rel=2e-3
+        float(kl_div(after, before, log_target=True, reduction="batchmean")), rel=2e-3
     )
-    assert record["drift"]["top1"] == float((ours.argmax(-1) == theirs.argmax(-1)).double().mean())
+    assert record["drift"]["top1"] == float((before.argmax(-1) == after.argmax(-1)).double().mean())
 
 
 @pytest.mark.parametrize(
@@ -98,12 +92,12 @@ DIFFERENCES = [
     ("hf", config(num_key_value_heads=3), "does not fit"),
     ("hf", config(max_position_embeddings=100), "context is 100"),
     ("hf", config(model_type="mistral", sliding_window=150), "sliding windows"),
-    ("hf", config(model_type="gemma"), "model_type is 'gemma'"),
+    ("hf", config(model_type="gemma"), "logits differ"),
     ("hf", config(tie_word_embeddings=True), "tie_word_embeddings"),
     ("hf", config(is_causal=False), "is_causal"),
     ("hf", config(auto_map={"AutoModelForCausalLM": "modeling_own.Model"}), "auto_map"),
     ("hf", config(**rope("dynamic", factor=2.0)), "dynamic"),
-    ("hf", grown(1.0), "lm_head.weight .* not zero"),
+    ("hf", grown(1.0), "neither zero nor"),
     ("hf", lambda at: rewrite_hf(at, resized(320)), "has 320 rows"),
     ("hf", lambda at: rewrite_hf(at, resized(200, names=["lm_head.weight"])), "lm_head.weight has 200 rows"),
     ("hf", lambda at: rewrite_hf(at, lambda t: t | {"score.weight": torch.ones(2)}), "unexpected: score.weight"),
@@ -154,7 +148,7 @@ def test_outside_the_families_the_config_must_be_the_sources(tmp_path, changes, 
     converted = convert(source, "hf", tmp_path / "out", dtype="float16").folder
     edit_json(converted / "config.json", **changes)
     found, output = verify(source, converted)
-    assert found == status and ("rotary" if status else "storage check only") in output
+    assert found == status and ("rotary" if status else "passed: logits within") in output
 
 
 def test_outside_the_families_transformers_may_spell_the_config_its_own_way(tmp_path):
@@ -162,7 +156,7 @@ def test_outside_the_families_transformers_may_spell_the_config_its_own_way(tmp_
     edit_json(source / "config.json", remove=["rope_parameters", "mlp_bias"], rope_theta=5e5)
     load_hf(source).half().save_pretrained(tmp_path / "converted")
     status, output = verify(source, tmp_path / "converted")
-    assert status == 0 and "storage check only" in output
+    assert status == 0 and "passed: logits within" in output
 
 
 @pytest.mark.parametrize("to", ["hf", "litgpt", "meta", "lit-llama", "gguf", "llmc"])

@@ -1,5 +1,9 @@
 """Stage 5: prove a converted model right."""
 
+import filecmp
+import json
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,37 +14,92 @@ from ckptflow.formats.locate import locate
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
 from ckptflow.plan.precision import values_by_dtype
-from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.checkpoint import Checkpoint, Copy
 from ckptflow.records.documents import read_mapping, write_record
 from ckptflow.records.manifest import MANIFEST, read_manifest
 from ckptflow.records.settings import Level, Target
 from ckptflow.sources.local_files import LocalFolder
 from ckptflow.sources.memo import identifying
 from ckptflow.stages.remap import plan_weights
-from ckptflow.verification.record import Record, failed
+from ckptflow.verification.errors import UnreadableResultError
+from ckptflow.verification.record import Record, failure
+
+Progress = Callable[[int, int], object]  # work done so far, and in all
 
 
-def _check(index: Index, plan: Plan, folder: Path, level: Level, threads: int) -> Record:
+def warm_up(index: Index) -> None:
+    """Import what the level `full` needs for this model. It takes seconds, which can pass while `save` runs."""
+    import_module("ckptflow.verification.checks")
+    import_module("ckptflow.verification.full")
+    from ckptflow.verification.network.building import class_names, model_class
+
+    if class_names(model_type := index.model.architecture or json.loads(index.model.hf_config).get("model_type")):
+        model_class(model_type)
+
+
+def _lost_files(index: Index, plan: Plan, folder: Path) -> list[str]:
+    """The files beside the weights that did not arrive as the plan has them."""
+
+    def has_arrived(name: str, file: bytes | Copy) -> bool:
+        if not (folder / name).is_file():
+            return False
+        if isinstance(file, Copy):  # a plan outlives a move of its source, which only the index follows
+            return filecmp.cmp(index.source.checkpoint.files.get(name, file.path), folder / name, shallow=False)
+        return (folder / name).read_bytes() == file
+
+    return [name for name, file in plan.files.items() if not has_arrived(name, file)]
+
+
+def _check(
+    index: Index,
+    plan: Plan,
+    folder: Path,
+    level: Level,
+    threads: int,
+    text: Path | None,
+    cache: Path | None,
+    progress: Progress,
+) -> Record:
     if level == "none":
         return Record(True, level, "not verified")
     files = read_manifest(folder).files
     # Digesting starts first: it brings the files from the disk while torch is being imported.
     with identifying({name: str(folder / name) for name in files if (folder / name).exists()}, None, 1) as identities:
         from ckptflow.verification.checks import run_checks
+        from ckptflow.verification.pair import Request
 
         try:
-            record = run_checks(index, plan, locate(LocalFolder(folder), None), level, threads, is_ours=True)
-            if record.passed and (changed := dict(files.items() - identities().items())):
-                raise InputError(f"{some(sorted(changed))}: not on disk as it was written")
-        except InputError as error:  # an unreadable file, though `load` has read the source and we wrote the rest
-            return Record(False, level, failed([str(error)]), [str(error)])
+            result = locate(LocalFolder(folder), None)
+        except InputError as error:
+            return failure(level, str(error))
+        try:
+            record = run_checks(Request(index, plan, result, False, threads, text, cache, progress), level)
+        except UnreadableResultError as error:
+            return failure(level, str(error))
+        if record.passed and (
+            changed := {*dict(files.items() - identities().items()), *_lost_files(index, plan, folder)}
+        ):
+            return failure(level, f"{some(sorted(changed))}: missing, or not on disk as it was planned")
     return record
 
 
 @own_errors()
-def verify(index: Index, plan: Plan, folder: Path, level: Level, threads: int = 1) -> Record:
-    """Check the folder that `save` made of `plan`, and record in it the level that it has passed. Raises if none."""
-    record, manifest = _check(index, plan, folder, level, threads), read_manifest(folder)
+def verify(
+    index: Index,
+    plan: Plan,
+    folder: Path,
+    level: Level,
+    threads: int = 1,
+    *,
+    text: Path | None = None,
+    cache: Path | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Record:
+    """Check the folder that `save` made of `plan`, and record in it the level that it has passed. Raises if none.
+
+    Drift is measured on the file `text`. The results of one source share its forward pass through the file `cache`.
+    """
+    record, manifest = _check(index, plan, folder, level, threads, text, cache, progress), read_manifest(folder)
     if manifest.verification != (passed := level if record.passed else "none"):
         write_record(folder / MANIFEST, replace(manifest, verification=passed))
     if not record.passed:
@@ -62,12 +121,20 @@ def _target_of(index: Index, converted: Checkpoint) -> Target:
 
 
 @own_errors()
-def verify_foreign(index: Index, converted: Checkpoint, threads: int = 1) -> Record:
+def verify_foreign(
+    index: Index,
+    converted: Checkpoint,
+    threads: int = 1,
+    *,
+    text: Path | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Record:
     """Check any converted model, trusting no manifest. A difference is returned, not raised."""
     from ckptflow.verification.checks import run_checks
+    from ckptflow.verification.pair import Request
 
     try:
         plan = plan_weights(index, _target_of(index, converted))
     except RefusalError as error:
-        return Record(False, "full", failed([str(error)]), [str(error)])
-    return run_checks(index, plan, converted, "full", threads, is_ours=False)
+        return failure("full", str(error))
+    return run_checks(Request(index, plan, converted, True, threads, text, None, progress), "full")

@@ -1,106 +1,151 @@
-"""The function and drift checks, in one walk through the layers."""
+"""The function check: the source's logits against those of the planned tensors, before any rounding.
+
+The source runs a layer ahead, on a thread of its own. Where the planned model then multiplies the same inputs by the
+same weights, it is given the source's product. That halves the arithmetic, and makes both choose the same experts.
+"""
 
 import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ckptflow.verification.ends import table_differences
-from ckptflow.verification.passes import Arena, Pass, Side
-from ckptflow.verification.record import Drift, Function
+from ckptflow.verification.errors import MismatchError, NotRunnableError
+from ckptflow.verification.network import Network
+from ckptflow.verification.network.lazy import Key
+from ckptflow.verification.record import Function
 from ckptflow.verification.sample import Sample
-from ckptflow.verification.settings import same_rope
-from ckptflow.verification.storage import StorageCheck
+from ckptflow.verification.weight import Weight
+from ckptflow.verification.workers import Workers, running_ahead
 
 ROUNDINGS = 128  # how many float32 steps of the largest logit one layer may be off: see docs/verification.md
+_LOGITS_AT_ONCE = 1 << 20
 
 
 def relative_tolerance(layers: int) -> float:
     return ROUNDINGS * torch.finfo(torch.float32).eps * math.sqrt(layers + 1)
 
 
-def _position_errors(reference: Pass, other: Pass, scale: float) -> Tensor:
-    lengths: Tensor = reference.hidden.norm(dim=-1)
-    errors: Tensor = (other.hidden / scale - reference.hidden).norm(dim=-1)
-    return errors / lengths.clamp_min(1e-30)
+def position_errors(expected: Tensor, found: Tensor) -> Tensor:
+    if expected.shape != found.shape:
+        raise MismatchError(f"the hidden state has shape {list(found.shape)}, not {list(expected.shape)}")
+    errors: Tensor = (found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)
+    return errors
 
 
-def _hidden_error(reference: Pass, other: Pass, scale: float) -> float:
-    return float(_position_errors(reference, other, scale).max())
+def is_noise(expected: Tensor, found: Tensor) -> bool:
+    return expected.shape == found.shape and bool((position_errors(expected, found) <= relative_tolerance(0)).all())
 
 
-def _without_noise(reference: Pass, other: Pass, scale: float) -> Tensor:
-    """Real models magnify float32 noise a hundredfold at a few positions, so only a larger difference is carried on."""
-    is_noise = _position_errors(reference, other, scale) <= relative_tolerance(0)
-    return torch.where(is_noise[:, None], reference.hidden * scale, other.hidden)
+def groups_of_rows(scores: Tensor) -> Iterator[slice]:
+    """With a large vocabulary, one more copy of all the logits would outweigh a small model's layer."""
+    step = max(1, _LOGITS_AT_ONCE // scores.shape[1])
+    return (slice(top, top + step) for top in range(0, len(scores), step))
 
 
-def _largest(logits: Tensor, less: Tensor | None = None) -> float:
-    """A position at a time: with a large vocabulary, a whole copy would outweigh a small model's layer."""
-    rows = logits if less is None else (ours - theirs for ours, theirs in zip(logits, less, strict=True))
-    return float(torch.stack([row.abs().max() for row in rows]).max())
+class Trace(NamedTuple):
+    """What drift needs of the source's pass."""
+
+    sample: Sample
+    states: list[Tensor]  # after the embedding, then after each layer
+    logits: Tensor  # of the sample's run
 
 
-def _drift(source: Tensor, stored: Tensor, layer_errors: list[float]) -> Drift:
-    divergences = []
-    for ours, theirs in zip(source, stored, strict=True):
-        p, q = ours.double().log_softmax(-1), theirs.double().log_softmax(-1)
-        divergences.append(float((p.exp() * (p - q)).sum()))
-    top1 = float((source.argmax(-1) == stored.argmax(-1)).double().mean())
-    return Drift(max(sum(divergences) / len(divergences), 0.0), top1, _largest(source, stored), layer_errors)
+def _trace(source: Network, sample: Sample, states: list[Tensor], scores: Tensor) -> Trace:
+    for rows in groups_of_rows(logits := scores[: sample.run]):
+        logits[rows] = source.logits(logits[rows])
+    return Trace(sample, states, logits)
 
 
-def compare_functions(
-    source: Side, converted: Side, storage: StorageCheck, sample: Sample, scale: float, folded_eps: float | None
-) -> tuple[Function, Drift, list[str]]:
-    """`scale` is what the converted model's hidden state is multiplied by, and `folded_eps` what that makes of eps."""
-    ours, theirs, arena = source.network.settings, converted.network.settings, Arena()
-    rope = ours.rope if same_rope(ours.rope, theirs.rope) else theirs.rope
-    original = Pass(*source, sample, ours.eps, ours.rope)
-    expected = Pass(*source, sample, folded_eps, ours.rope) if folded_eps else original
-    planned = Pass(converted.network, storage.watched, sample, theirs.eps, rope)
-    stored = Pass(*converted, sample, theirs.eps, rope)
-    failures = list(table_differences(source, Side(planned.network, planned.weights), scale))
+def trace_of(source: Network, sample: Sample) -> Trace:
+    states = []
 
-    errors, drifts = [_hidden_error(expected, planned, scale)], [_hidden_error(original, stored, scale)]
-    for layer in range(ours.layers):
-        in_step = torch.equal(planned.hidden, stored.hidden)
-        planned.hidden = _without_noise(expected, planned, scale)
-        tensors = arena.load(source.weights, source.network.layer_names(layer))
-        for each in {original, expected}:
-            each.advance(layer, tensors)
-        tensors.clear()
-        names = converted.network.layer_names(layer)
-        planned.advance(layer, arena.load(planned.weights, names))
-        if in_step and storage.rounded.isdisjoint(names.values()):
-            stored.hidden = planned.hidden
-        else:
-            stored.advance(layer, arena.load(stored.weights, names, only=storage.rounded))
-        errors.append(_hidden_error(expected, planned, scale))
-        drifts.append(_hidden_error(original, stored, scale))
-    del arena
+    def keep(hidden: Tensor) -> Tensor:
+        states.append(hidden.clone())
+        return hidden
 
-    source_logits, planned_logits = original.logits(ours.vocab), planned.logits(ours.vocab)
-    expected_logits = expected.logits(ours.vocab) if folded_eps else source_logits
-    stored_logits = stored.logits(ours.vocab) if storage.rounded else planned_logits
-    function = Function(
-        max_error=_largest(expected_logits, planned_logits),
-        tolerance=relative_tolerance(ours.layers) * _largest(expected_logits),
-        layer_errors=errors,
-        eps=folded_eps,
-        eps_error=_largest(expected_logits, source_logits) if folded_eps else None,
-    )
-    drift = _drift(source_logits, stored_logits, drifts)
-    if not math.isfinite(_largest(source_logits)):
-        failures.append("the source's own logits are not finite in float32, so nothing can be compared with them")
-    elif not function.max_error <= function.tolerance:
-        failures.append(
-            f"logits differ by {function.max_error:.3g}, against a tolerance of {function.tolerance:.3g}; "
-            f"the first to diverge is {_first_divergence(errors)}"
-        )
-    elif not math.isfinite(drift.max_error):
-        failures.append("the stored weights give logits that are not finite")
-    return function, drift, failures
+    return _trace(source, sample, states, source.scores(source.run(sample, keep)))
+
+
+class _Product(NamedTuple):
+    inputs: Tensor
+    weight: Weight
+    transposed: bool
+    outputs: Tensor
+
+
+class _Step(NamedTuple):
+    """One layer of the source's pass; or what comes before the first, or after the last."""
+
+    products: dict[Key, _Product]
+    hidden: Tensor
+    is_last: bool = False
+
+
+def _lead(source: Network, sample: Sample, put: Callable[[_Step], None]) -> None:
+    products: dict[Key, _Product] = {}
+
+    def multiply(key: Key, inputs: Tensor, weight: Weight, transposed: bool) -> Tensor:
+        outputs = source.multiply(key, inputs, weight, transposed)
+        products[key] = _Product(inputs.clone(), weight, transposed, outputs.clone())
+        return outputs
+
+    def between(hidden: Tensor) -> Tensor:
+        put(_Step(products.copy(), hidden.clone()))
+        products.clear()
+        return hidden
+
+    try:
+        put(_Step(products, source.run(sample, between, multiply), is_last=True))
+    except MismatchError as error:  # the source's fault, not the result's
+        raise NotRunnableError(str(error)) from error
+
+
+class _Follower:
+    """The planned model's pass. `scale` is what its hidden state is multiplied by."""
+
+    def __init__(self, take: Callable[[], _Step], workers: Workers, scale: float) -> None:
+        self._take, self._workers, self._scale = take, workers, scale
+        self.step = take()
+        self.identical: set[Key] = set()
+        self.states: list[Tensor] = []
+        self.errors: list[float] = []
+
+    def multiply(self, key: Key, inputs: Tensor, weight: Weight, transposed: bool) -> Tensor:
+        known = self.step.products.pop(key, None)
+        is_known = known and known.transposed == transposed and is_noise(known.inputs, inputs)
+        if known and is_known and self._workers.are_identical(known.weight, weight):
+            self.identical.add(key)
+            return known.outputs
+        return self._workers.multiply(inputs, weight, transposed)
+
+    def between(self, hidden: Tensor) -> Tensor:
+        """Real models magnify float32 noise a hundredfold at a few positions, so only larger errors are carried on."""
+        if self.step.is_last:
+            raise MismatchError("it runs more layers than the source")
+        self.states.append(expected := self.step.hidden)
+        errors = position_errors(expected, hidden / self._scale)
+        self.errors.append(float(errors.max()))
+        self.step = self._take()
+        return torch.where((errors <= relative_tolerance(0))[..., None], expected * self._scale, hidden)
+
+
+class Comparison(NamedTuple):
+    function: Function
+    trace: Trace
+    identical: set[Key]  # weights that were found to be the source's, bit for bit
+    failures: list[str]
+
+
+def _identical_head(source: Network, planned: Network, workers: Workers) -> set[Key]:
+    """Its weights, and an embedding that is tied to it on both sides; nothing if any differs."""
+    names = {name for network in (source, planned) for name in network.weights if name.startswith("lm_head.")}
+    pairs = [(source.weights.get(name), planned.weights.get(name)) for name in names]
+    if not all(first and second and workers.are_identical(first, second) for first, second in pairs):
+        return set()
+    embeddings = (source.weights[source.embedding], planned.weights.get(source.embedding))
+    return {Key(name) for name in names} | ({Key(source.embedding)} if embeddings in pairs else set())
 
 
 def _first_divergence(errors: list[float]) -> str:
@@ -108,3 +153,28 @@ def _first_divergence(errors: list[float]) -> str:
         if not error <= relative_tolerance(step):
             return f"{f'layer {step - 1}' if step else 'the embedding'} (relative error {error:.3g})"
     return "the final norm or the head"
+
+
+def compare_functions(source: Network, planned: Network, sample: Sample, workers: Workers, scale: float) -> Comparison:
+    with running_ahead(lambda put: _lead(source, sample, put)) as take:
+        follower = _Follower(take, workers, scale)
+        hidden = planned.run(sample, follower.between, follower.multiply)
+        if not follower.step.is_last:
+            raise MismatchError("it runs fewer layers than the source")
+    scores = source.scores(follower.step.hidden)
+    head = _identical_head(source, planned, workers) if torch.equal(hidden, follower.step.hidden) else set()
+    planned_scores = scores if head else planned.scores(hidden)
+    vocab, extremes = min(source.vocab, planned.vocab), []
+    for rows in groups_of_rows(scores):
+        expected, found = source.logits(scores[rows])[:, :vocab], planned.logits(planned_scores[rows])[:, :vocab]
+        extremes.append(torch.stack([expected.abs().max(), (found - expected).abs().max()]))
+    largest, error = torch.stack(extremes).amax(0).tolist()
+    function, failures = Function(error, relative_tolerance(source.layers) * largest, follower.errors), []
+    if not math.isfinite(largest):
+        raise NotRunnableError("the source's own logits are not finite in float32")
+    if not error <= function.tolerance:
+        failures.append(
+            f"logits differ by {error:.3g}, against a tolerance of {function.tolerance:.3g}; "
+            f"the first to diverge is {_first_divergence(follower.errors)}"
+        )
+    return Comparison(function, _trace(source, sample, follower.states, scores), follower.identical | head, failures)

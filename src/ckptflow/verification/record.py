@@ -1,5 +1,7 @@
 """The outcome of a verification. Its figures depend on the CPU, so it is kept outside the result folder."""
 
+from typing import Literal
+
 import msgspec
 
 from ckptflow.records.settings import Level
@@ -28,6 +30,11 @@ class Drift(msgspec.Struct, frozen=True):
     top1: float  # share of positions with the same best token
     max_error: float
     layer_errors: list[float]
+    sample: Literal["passage", "text", "random"] = "random"  # built in, the user's, or no text at all
+    tokens: list[int] = []  # the ids that it was measured on; of a long text, only the first
+    count: int = 0  # how many there were in all
+    perplexity: float | None = None
+    source_perplexity: float | None = None
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -43,6 +50,25 @@ class Record(msgspec.Struct, frozen=True):
     drift: Drift | None = None
 
 
-def failed(failures: list[str]) -> str:
-    """The verdict for these failures; empty if there are none."""
-    return f"FAILED: {'; '.join(failures)}" if failures else ""
+def failure(level: Level, *failures: str) -> Record:
+    return Record(False, level, f"FAILED: {'; '.join(failures)}", list(failures))
+
+
+def _quality_lost(drift: Drift) -> str:
+    if drift.max_error == 0:
+        lost = "No quality is lost: the stored weights give the same logits"
+    else:
+        lost = f"Quality lost to rounding: KL {drift.kl:.2g}, top-1 {drift.top1:.0%}"
+    if drift.sample == "random":
+        return lost + (" on random tokens, which predicts nothing about text (no tokenizer)" if drift.max_error else "")
+    if drift.sample == "text" and drift.perplexity:
+        lost += f", perplexity {drift.perplexity:.4g} against the source's {drift.source_perplexity:.4g},"
+    return f"{lost} on {drift.count:,} tokens of {'your text' if drift.sample == 'text' else 'a built-in passage'}"
+
+
+def full_verdict(function: Function, storage: Storage, drift: Drift) -> str:
+    """Two statements: that the conversion is right, and what its rounding costs."""
+    return (
+        f"passed: logits within {function.max_error:.2g} of the source's (tolerance {function.tolerance:.2g}) and "
+        f"{storage.values:,} values stored as planned, so it is converted rightly. {_quality_lost(drift)}."
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,18 +25,19 @@ class Weight(NamedTuple):
     multiply: Callable[[Tensor, range], Tensor] | None = None  # inputs @ rows.T, for an adapter that runs unmerged
     is_computed: bool = False  # merged or dequantised, so another implementation may differ by float32 noise
 
-    def blocks(self) -> Iterator[range]:
+    def blocks(self, values: int = BLOCK_VALUES) -> Iterator[range]:
+        """Ranges of rows that cover it, each of at most about this many values."""
         height, width = as_matrix(self.shape)
-        step = 1 << max(1, BLOCK_VALUES // max(1, width)).bit_length() - 1
+        step = 1 << max(1, values // max(1, width)).bit_length() - 1
         return (range(top, min(top + step, height)) for top in range(0, height if width else 0, step))
 
     def values(self, rows: range) -> Tensor:
         """The rows as a matrix, in the weight's own dtype if torch has it, and otherwise in float32."""
         return (self.decode or self.raw)(rows)
 
-    def read(self, out: Tensor | None = None) -> Tensor:
-        """All of it, as float32."""
-        out = torch.empty(self.shape) if out is None else out
+    def read(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """All of it."""
+        out = torch.empty(self.shape, dtype=dtype)
         for rows in self.blocks():
             rows_of(out, rows).copy_(self.values(rows))
         return out
@@ -46,3 +48,17 @@ Weights = dict[str, Weight]
 
 def rows_of(tensor: Tensor, rows: range) -> Tensor:
     return tensor.reshape(as_matrix(tuple(tensor.shape)))[rows.start : rows.stop]
+
+
+def bits_of(values: Tensor) -> np.ndarray:
+    return values.contiguous().view(getattr(torch, f"int{8 * values.itemsize}")).numpy()
+
+
+def are_identical(first: Tensor, second: Tensor) -> bool:
+    """Bit for bit, once both have one dtype. numpy does this ten times as fast as `torch.equal`."""
+    if first.dtype != second.dtype:
+        first, second = first.float(), second.float()
+    left, right = bits_of(first), bits_of(second)
+    if left.shape == right.shape and left.nbytes % 8 == 0:
+        left, right = left.reshape(-1).view(np.int64), right.reshape(-1).view(np.int64)
+    return np.array_equal(left, right)

@@ -1,0 +1,122 @@
+"""The level `full`: settings, function, storage, tokenizer and drift."""
+
+import math
+from functools import partial
+
+from msgspec.structs import replace
+
+from ckptflow.errors import InputError
+from ckptflow.verification.cache import Cache, Proof
+from ckptflow.verification.drift import sample_drift, text_drift
+from ckptflow.verification.errors import MismatchError, NotRunnableError
+from ckptflow.verification.function import compare_functions, trace_of
+from ckptflow.verification.network import Network
+from ckptflow.verification.pair import Pair
+from ckptflow.verification.record import Drift, Record, failure, full_verdict
+from ckptflow.verification.sample import WINDOW_TOKENS, default_sample, text_windows
+from ckptflow.verification.settings import context_of, folded_eps, setting_differences, share_ropes
+from ckptflow.verification.storage import StorageCheck
+from ckptflow.verification.unreached import extra_differences, head_differences, unreached_differences
+from ckptflow.verification.workers import Meter, Workers
+
+_BYTES_PER_WINDOW = 4 * WINDOW_TOKENS  # an estimate, for progress
+
+
+class FullCheck:
+    def __init__(self, pair: Pair, workers: Workers) -> None:
+        self._pair, self._workers, self._request = pair, workers, pair.request
+        self._index, self._scale = pair.request.index, pair.request.plan.residual_scale
+        self._source = self._source_network()
+        self._context = self._index.overrides.context or context_of(self._source)
+        self._reading = pair.result.read(pair.result.weights)
+        self._result = Network(self._reading, workers, may_lack_head=not self._source.has_head)
+        self._eps = folded_eps(self._source, self._result, self._scale) if pair.request.plan.rounds_eps else None
+        self._values = sum(math.prod(weight.shape) for weight in pair.planned.values())
+        windows = -(-pair.request.text.stat().st_size // _BYTES_PER_WINDOW) if pair.request.text else 0
+        self._meter = Meter(pair.request.progress, self._values * (2 + windows))
+        self._failures: list[str] = []
+
+    def _source_network(self, **changes: object) -> Network:
+        opened = self._pair.source
+        try:
+            reading = opened.read(opened.weights)
+            return Network(reading._replace(config=reading.config | changes), self._workers, may_lack_head=True)
+        except MismatchError as error:
+            raise NotRunnableError(str(error)) from error
+
+    def _vocab(self) -> int:
+        """The tokens that both have. Another tool may drop rows that the tokenizer never reaches."""
+        source, result = self._source.vocab, self._result.vocab
+        if result < source and not (self._request.foreign and 0 < self._index.tokenizer.size <= result):
+            self._failures.append(f"the vocabulary has {result} rows, but the source has {source}")
+        return min(source, result)
+
+    def _prove_function(self, storage: StorageCheck, vocab: int) -> Proof:
+        request, source, planned = self._request, self._source, self._result
+        cache = Cache(request.cache, self._index, request.plan, self._reading) if request.cache else None
+        if cache and (proof := cache.load()):
+            return proof
+        sample = default_sample(
+            self._index.tokenizer, vocab, min(filter(None, (self._context, context_of(planned))), default=None)
+        )
+        expected = self._source_network(rms_norm_eps=self._eps) if self._eps else source
+        planned.bind(self._pair.result.read(storage.watched).weights)
+        function, trace, identical, failures = compare_functions(expected, planned, sample, self._workers, self._scale)
+        failures += unreached_differences(expected, planned, identical, self._workers, self._scale)
+        keeps_all = not request.foreign and self._index.source.checkpoint.format == request.plan.target.format == "hf"
+        failures += extra_differences(source, planned, self._workers, keeps_all=keeps_all)
+        if self._eps:
+            at_folded_eps, trace = trace.logits, trace_of(source, sample)
+            function = replace(function, eps=self._eps, eps_error=float((trace.logits - at_folded_eps).abs().max()))
+        planned.bind(self._reading.weights)
+        self._failures += failures
+        if cache and not failures:
+            cache.save(Proof(function, trace))
+        return Proof(function, trace)
+
+    def _drift(self, proof: Proof, storage: StorageCheck, vocab: int) -> Drift:
+        is_same = storage.is_exact and proof.function.max_error == 0 and not self._eps
+        stored, advance = None if is_same else self._result, self._meter.advance
+        drift = sample_drift(
+            proof.trace, stored, self._scale, partial(advance, self._values // len(proof.trace.states))
+        )
+        if path := self._request.text:
+            windows = text_windows(path, self._index.tokenizer, vocab, self._context)
+            if not (on_text := text_drift(self._source, stored, windows, partial(advance, self._values))):
+                raise InputError(f"{path}: holds no text")
+            drift = replace(on_text, layer_errors=drift.layer_errors)
+        if not math.isfinite(drift.max_error):
+            self._failures.append("the stored weights give logits that are not finite")
+        return drift
+
+    def run(self) -> Record:
+        pair, source, result, failures = self._pair, self._source, self._result, self._failures
+        failures += setting_differences(source, result, context=self._context, eps=self._eps, scale=self._scale)
+        failures += pair.config_differences(is_runnable=True)
+        failures += head_differences(source, result, self._workers)
+        tokenizer_failures, vocab = pair.tokenizer_differences(result.vocab), self._vocab()
+        share_ropes(source, result)
+        check = StorageCheck(pair.planned, pair.result.weights, self._meter, foreign=self._request.foreign, vocab=vocab)
+        proof = drift = None
+        if not check.misfits and source.layers == result.layers:
+            try:
+                proof = self._prove_function(check, vocab)
+            except MismatchError as error:
+                failures.append(str(error))
+        storage, storage_failures = check.finish(self._workers)
+        failures += storage_failures + tokenizer_failures
+        if proof and (self._request.foreign or not failures):  # of another tool's file, the cost is of interest anyway
+            drift = self._drift(proof, check, vocab)
+        self._meter.finish()
+        if not (proof and drift) or failures:
+            record = failure("full", *failures)
+        else:
+            record = Record(True, "full", full_verdict(proof.function, storage, drift))
+        if proof:
+            sample = proof.trace.sample
+            record = replace(record, tokens=sample.tokens, positions=sample.positions, function=proof.function)
+        if proof and self._eps:
+            pair.notes.append(f"logits were compared at eps {self._eps:g}, which is {proof.function.eps_error:.2g} off")
+        if not source.has_head:
+            pair.notes.append("the source has no head, so its embedding stood in for one; drift says little about it")
+        return replace(record, notes=pair.notes, storage=storage, drift=drift)

@@ -1,0 +1,40 @@
+"""The tensors of a plan before any rounding, made by the same code that made the result."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ckptflow import values
+from ckptflow.engine.assembly import Assembler
+from ckptflow.plan.index import Index
+from ckptflow.plan.output import Plan
+from ckptflow.plan.view import View, whole
+from ckptflow.values.reading import Reader
+from ckptflow.verification.weight import Weight, Weights
+
+
+class _Unrounded(NamedTuple):
+    assembler: Assembler
+    view: View
+
+    def __call__(self, rows: range) -> Tensor:
+        bits, dtype = self.assembler.unrounded(self.view, rows)
+        return torch.from_numpy(bits).view(getattr(torch, dtype))
+
+
+def _assembler(stack: ExitStack, stored: Mapping[str, values.Tensor]) -> Assembler:
+    return Assembler(stored, stack.enter_context(Reader(stored.values())))
+
+
+def planned_weights(stack: ExitStack, index: Index, plan: Plan) -> Weights:
+    """Each has the dtype that it is bound for, while its rows come in the source's dtype or in float32."""
+    assembler = _assembler(stack, index.model.stored)
+    return {t.name: Weight(t.view.shape, t.dtype, _Unrounded(assembler, t.view)) for t in plan.tensors}
+
+
+def read_by_ckptflow(stack: ExitStack, stored: Mapping[str, values.Tensor]) -> Weights:
+    assembler = _assembler(stack, stored)
+    return {name: Weight(t.shape, t.dtype, _Unrounded(assembler, whole(name, t.shape))) for name, t in stored.items()}
