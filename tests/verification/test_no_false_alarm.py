@@ -34,7 +34,9 @@ def assert_room_to_spare(record):
             DISTILGPT2: ("llmc", "gguf", "hf"),
             SMOLLM2: ("meta", "litgpt", "hf"),
         }.items()
-        for to, dtype in zip((*formats, "gguf", "gguf"), FORMATS["gguf"].dtypes, strict=True)
+        for to, dtype in zip(
+            (*formats, "gguf", "gguf"), ("float32", "float16", "bfloat16", "q8_0", "q4_0"), strict=True
+        )
     ],
 )
 def test_real_models_pass_in_every_dtype(roomy_path, repo, to, dtype):
@@ -85,8 +87,8 @@ def test_random_shapes_pass(roomy_path, seed):
     model_type, settings = random_model(rng)
     dtype = rng.choice([torch.float32, torch.float16, torch.bfloat16])
     source = save_tiny(roomy_path / "source", model_type, dtype, seed=seed, **settings)
-    hyper = index_of(source).model.hyper
-    able = [name for name in FORMATS if not obstacles(name, hyper)]
+    model = index_of(source).model
+    able = [name for name in FORMATS if not obstacles(name, model)]
     to = rng.choices(able, [{"hf": 1, "lit-llama": 12}.get(name, 3) for name in able])[0]  # the last is seldom able
     assert_room_to_spare(convert(source, to, roomy_path / "out", dtype=rng.choice(FORMATS[to].dtypes)).verification)
 

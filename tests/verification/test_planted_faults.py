@@ -19,6 +19,7 @@ from ckptflow.plan.ops import RopePairs
 from ckptflow.plan.view import View, scale, stack, take_rows, transpose
 from ckptflow.plan.walk import span
 from ckptflow.records.settings import Target
+from ckptflow.spec import settings
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
 from ckptflow.stages.verify import verify
@@ -46,12 +47,12 @@ def sources(tmp_path_factory):
 
     @cache
     def index(model, format, twin="plain"):
-        model_type, settings, _ = MODELS[model]
-        folder = save_tiny(tmp_path_factory.mktemp("source") / "original", model_type, **settings)
+        model_type, fields, _ = MODELS[model]
+        folder = save_tiny(tmp_path_factory.mktemp("source") / "original", model_type, **fields)
         edit_json(folder / "generation_config.json", eos_token_id=[300, 299])
         TWINS[twin](folder)
         result = convert(folder, format, folder.with_name(format), verify="none").folder
-        return index_of(result, **unrecorded(format, index_of(folder).model.hyper))
+        return index_of(result, **unrecorded(format, index_of(folder).model))
 
     return index
 
@@ -77,14 +78,14 @@ def with_tensors(plan, change):
 def mapping(changed):
     def plant(run):
         model = run.index.model
-        run.misread(tensors=model.tensors | changed(model.tensors, model.hyper))
+        run.misread(tensors=model.tensors | changed(model.tensors, model.spec))
         run.convert()
 
     return plant
 
 
 @mapping
-def swap_q_and_k(tensors, hyper):
+def swap_q_and_k(tensors, spec):
     query, key = tensors["1.q.weight"], tensors["1.k.weight"]
     rows, rest = key.shape[0], query.shape[0] - key.shape[0]
     swapped = stack([key, take_rows(query, span(rows, rest))])
@@ -96,32 +97,36 @@ def unpaired(view, head_dim):
 
 
 @mapping
-def omit_permutation(tensors, hyper):
-    return {name: unpaired(tensors[name], hyper.head_dim) for name in ("1.q.weight", "1.k.weight")}
+def omit_permutation(tensors, spec):
+    return {name: unpaired(tensors[name], spec.attention.head_dim) for name in ("1.q.weight", "1.k.weight")}
 
 
 @mapping
-def permute_k_by_other_heads(tensors, hyper):
-    return {"1.k.weight": unpaired(RopePairs("", 2 * hyper.head_dim).forward(tensors["1.k.weight"]), hyper.head_dim)}
+def permute_k_by_other_heads(tensors, spec):
+    return {
+        "1.k.weight": unpaired(
+            RopePairs("", 2 * spec.attention.head_dim).forward(tensors["1.k.weight"]), spec.attention.head_dim
+        )
+    }
 
 
 @mapping
-def swap_gate_and_up(tensors, hyper):
+def swap_gate_and_up(tensors, spec):
     return {"1.gate.weight": tensors["1.up.weight"], "1.up.weight": tensors["1.gate.weight"]}
 
 
 @mapping
-def omit_transpose(tensors, hyper):
+def omit_transpose(tensors, spec):
     return {"1.out.weight": transpose(tensors["1.out.weight"])}
 
 
 @mapping
-def swap_layers(tensors, hyper):
+def swap_layers(tensors, spec):
     return {f"{1 - int(name[0])}{name[1:]}": view for name, view in tensors.items() if name[0].isdigit()}
 
 
 @mapping
-def drop_bias(tensors, hyper):
+def drop_bias(tensors, spec):
     name = "1.down.bias" if "1.down.bias" in tensors else "1.v.bias"
     return {name: View(tensors[name].shape)}
 
@@ -132,12 +137,18 @@ def drop_norm(run):
     run.convert(change=lambda tensors: [replace(t, view=ones) if t.view == norm else t for t in tensors])
 
 
+def misread(spec, changes):
+    """A model with one RoPE has it for its sliding layers too."""
+    local = {f"local_{path}": value for path, value in changes.items() if path.startswith("rope.")}
+    return settings.changed(spec, (local if spec.local_rope == spec.rope else {}) | changes)
+
+
 def config(changed, unrecorded_by=None):
     """Misread, so that the index is wrong too; only miswritten where the source's files do not record it."""
 
     def plant(run):
-        true, hyper = run.index, run.index.model.hyper
-        run.misread(hyper=replace(hyper, **changed(hyper)))
+        true, spec = run.index, run.index.model.spec
+        run.misread(spec=misread(spec, changed(spec)))
         run.convert()
         if true.model.format == unrecorded_by:
             run.index = true
@@ -145,21 +156,22 @@ def config(changed, unrecorded_by=None):
     return plant
 
 
-def halved_heads(hyper):
-    grouped = {"kv_heads": hyper.kv_heads // 2, "head_dim": hyper.head_dim * 2} if hyper.family == "llama" else {}
-    return {"heads": hyper.heads // 2} | grouped
+def halved_heads(spec):
+    heads, kv_heads, size = spec.attention.heads // 2, spec.attention.kv_heads // 2, spec.attention.head_dim * 2
+    sizes = {"attention.heads": heads, "attention.kv_heads": kv_heads, "attention.head_dim": size}
+    return sizes | {"attention.scale": size**-0.5} | ({} if spec.architecture == "gptj" else {"rope.dim": size})
 
 
 def set_unread_value(changed):
     def plant(run):
         run.convert()
-        hyper = run.index.model.hyper
-        written = index_of(run.folder, **unrecorded(run.target.format, hyper)).model
+        spec = run.index.model.spec
+        written = index_of(run.folder, **unrecorded(run.target.format, run.index.model)).model
         stored = written.stored[written.tensors["embedding.weight"].pieces[0].tensor]
-        row = max(set(range(301)) - set(default_sample(run.index.tokenizer, hyper.vocab, hyper.context).tokens))
+        row = max(set(range(301)) - set(default_sample(run.index.tokenizer, spec.vocab, spec.context).tokens))
         size = DTYPES[stored.dtype].size
         with Path(stored.path).open("r+b") as file:
-            file.seek(place := stored.offset + (row * hyper.width + 5) * size)
+            file.seek(place := stored.offset + (row * spec.width + 5) * size)
             bits = changed(int.from_bytes(file.read(size), "little"), size)
             file.seek(place)
             file.write(bits.to_bytes(size, "little"))
@@ -207,21 +219,23 @@ FAULTS = {
     "layers swapped": Fault(swap_layers, logits("layer 0")),
     "bias dropped": Fault(drop_bias, logits("layer 1"), ("qwen2", "gpt2", "gptj")),
     "norm dropped": Fault(drop_norm, logits("the final norm")),
-    "eps": Fault(config(lambda hyper: {"eps": hyper.eps / 10}), "eps is .*; logits differ", fixed_by=("llmc",)),
+    "eps": Fault(
+        config(lambda spec: {"norms.eps": spec.norms.eps / 10}), "eps is .*; logits differ", fixed_by=("llmc",)
+    ),
     "RoPE base": Fault(
-        config(lambda hyper: {"rope_theta": 5e4}), "RoPE frequencies differ.*logits differ", ("llama",), ("lit-llama",)
+        config(lambda spec: {"rope.theta": 5e4}), "RoPE frequencies differ.*logits differ", ("llama",), ("lit-llama",)
     ),
     "RoPE factor": Fault(
-        config(lambda hyper: {"rope_scaling": hyper.rope_scaling | {"factor": 32.0}}, "meta"),
+        config(lambda spec: {"rope.scaling": replace(spec.rope.scaling, factor=32.0)}, "meta"),
         "RoPE frequencies differ.*logits differ",
         ("scaled",),
         ("meta",),
     ),
     "RoPE scaling lost": Fault(
-        config(lambda hyper: {"rope_scaling": {}}, "meta"), "RoPE frequencies differ.*logits differ", ("scaled",)
+        config(lambda spec: {"rope.scaling": None}, "meta"), "RoPE frequencies differ.*logits differ", ("scaled",)
     ),
     "activation": Fault(
-        config(lambda hyper: {"activation": "gelu"}),
+        config(lambda spec: {"mlp.activation": "gelu"}),
         "activation is gelu, but the source has",
         fixed_by=("litgpt", "meta", "lit-llama", "gguf", "llmc"),
     ),
@@ -266,7 +280,7 @@ def test_the_fault_is_caught_on_every_route(sources, roomy_path, name, dtype):
 @pytest.mark.parametrize("model", ["llama", "gpt2"])
 def test_one_early_matrix_off_by_a_thousandth_is_not_taken_for_noise(sources, tmp_path, model):
     run = Run(partial(sources, model, "hf"), Target("gguf"), tmp_path / "out")
-    mapping(lambda tensors, hyper: {"0.up.weight": scale(tensors["0.up.weight"], 1.001)})(run)
+    mapping(lambda tensors, spec: {"0.up.weight": scale(tensors["0.up.weight"], 1.001)})(run)
     with pytest.raises(VerificationError, match=logits("layer 0")):
         verify(run.index, run.plan, run.folder, "full")
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, RefusalError, VerificationError, own_errors, some
+from ckptflow.formats import FORMATS
 from ckptflow.formats.locate import locate
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
@@ -31,7 +32,8 @@ def warm_up(index: Index) -> None:
     """Import what the level `full` needs for this model. It takes seconds, which can pass while `save` runs."""
     import_module("ckptflow.verification.checks")
     import_module("ckptflow.verification.full")
-    from ckptflow.verification.network.building import class_names, model_class
+    from ckptflow.verification.hf_config import class_names
+    from ckptflow.verification.network.building import model_class
 
     if class_names(model_type := index.model.architecture or json.loads(index.model.hf_config).get("model_type")):
         model_class(model_type)
@@ -111,12 +113,17 @@ def verify(
 
 def _target_of(index: Index, converted: Checkpoint) -> Target:
     """Each tensor is compared in the dtype that it has, so a plan's dtype matters only to lit-llama's eps."""
+    from ckptflow.verification.hf_config import QUANTISATION_KEYS
+
     if converted.format == "lit-llama":
         dtype = values_by_dtype(read_state_dict(converted.place).values()).most_common(1)[0][0]
         return Target("lit-llama", dtype if dtype in ("float16", "bfloat16") else "float32")
-    if converted.format == "hf" and index.model.architecture in ("gptj", "codegen"):
-        model_type = read_mapping(Path(converted.configs["config.json"])).get("model_type")
-        return Target("codegen" if model_type == "codegen" else "gptj", "float32")
+    if converted.format == "hf":
+        config, packed = read_mapping(Path(converted.configs["config.json"])), index.model.packed
+        if packed and all(config.get(key) == json.loads(packed.config).get(key) for key in QUANTISATION_KEYS):
+            return Target("hf", "native")
+        if (model_type := config.get("model_type")) != index.model.architecture and model_type in list(FORMATS):
+            return Target(model_type, "float32")  # one of two architectures that can hold each other's models
     return Target(converted.format, "float32")
 
 

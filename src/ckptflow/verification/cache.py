@@ -18,12 +18,11 @@ from xxhash import xxh3_128_hexdigest
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
 from ckptflow.verification.function import Trace
+from ckptflow.verification.hf_config import STORAGE_KEYS
 from ckptflow.verification.readings.base import Reading
 from ckptflow.verification.record import Function
 from ckptflow.verification.sample import PASSAGE, Sample
 from ckptflow.version import __version__
-
-_NOT_PART_OF_THE_FUNCTION = ("dtype", "torch_dtype", "quantization_config", "quantization")
 
 
 class Proof(NamedTuple):
@@ -52,7 +51,7 @@ def _source_digest(index: Index) -> str:
 
 class Cache:
     def __init__(self, path: Path, index: Index, plan: Plan, reading: Reading) -> None:
-        config = {key: value for key, value in reading.config.items() if key not in _NOT_PART_OF_THE_FUNCTION}
+        config = {key: value for key, value in reading.config.items() if key not in STORAGE_KEYS}
         divisors = {key: each.tolist() for key, each in reading.rope_divisors.items()}
         views = {tensor.name: tensor.view for tensor in plan.tensors}
         self._path, self._source, self._proved = path, _source_digest(index), dict[str, Function]()

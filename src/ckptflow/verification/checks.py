@@ -8,9 +8,8 @@ from ckptflow.errors import InputError
 from ckptflow.records.settings import Level
 from ckptflow.verification.errors import MismatchError, NotRunnableError
 from ckptflow.verification.pair import Pair, Request
-from ckptflow.verification.record import Record, failure
+from ckptflow.verification.record import Record, failure, storage_verdict
 from ckptflow.verification.shaping import forget_derived
-from ckptflow.verification.storage import StorageCheck
 from ckptflow.verification.workers import Meter, Workers, working
 
 _UNCHECKED = "the mapping, config and tokenizer were not checked"
@@ -21,29 +20,27 @@ def _storage_only(pair: Pair, workers: Workers, level: Level, why_not_run: str |
     request = pair.request
     planned, stored = pair.copied() if why_not_run else (pair.planned, pair.result.weights)
     meter = Meter(request.progress, sum(prod(weight.shape) for weight in planned.values()))
-    storage, failures = StorageCheck(planned, stored, meter, foreign=request.foreign).finish(workers)
+    storage, failures = pair.storage_check(planned, stored, meter).finish(workers)
     if why_not_run:
         failures = [*pair.config_differences(is_runnable=False), *failures, *pair.tokenizer_differences(0)]
     meter.finish()
     scope = f"no forward pass was run, because {why_not_run}" if why_not_run else _UNCHECKED
-    verdict = f"passed the storage check only: {storage.values:,} values are stored as planned; {scope}"
-    record = failure(level, *failures) if failures else Record(True, level, verdict)
+    record = failure(level, *failures) if failures else Record(True, level, storage_verdict(storage, scope))
     return replace(record, notes=pair.notes, storage=storage)
 
 
 def _run(pair: Pair, workers: Workers, level: Level) -> Record:
     index = pair.request.index
-    is_undeclared = index.model.architecture is None
     if pair.keeps_quantised_weights:
         return _storage_only(pair, workers, level, "the quantised weights are copied as they are")
     if level != "full":
-        return _storage_only(pair, workers, level, "the level is `tensors`" if is_undeclared else None)
+        return _storage_only(pair, workers, level, "the level is `tensors`" if pair.keeps_names else None)
     from ckptflow.verification.full import FullCheck  # imports transformers, which takes seconds
 
     try:
         return FullCheck(pair, workers).run()
     except NotRunnableError as error:
-        if not is_undeclared:
+        if not pair.keeps_names:
             raise InputError(f"{index.source.checkpoint.place}: the source cannot be run: {error}") from error
         reason = str(error)
     return _storage_only(pair, workers, level, reason)

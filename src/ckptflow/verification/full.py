@@ -96,7 +96,7 @@ class FullCheck:
         failures += head_differences(source, result, self._workers)
         tokenizer_failures, vocab = pair.tokenizer_differences(result.vocab), self._vocab()
         share_ropes(source, result)
-        check = StorageCheck(pair.planned, pair.result.weights, self._meter, foreign=self._request.foreign, vocab=vocab)
+        check = pair.storage_check(pair.planned, pair.result.weights, self._meter, vocab)
         proof = drift = None
         if not check.misfits and source.layers == result.layers:
             try:

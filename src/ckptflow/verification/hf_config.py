@@ -12,7 +12,8 @@ from ckptflow.verification.errors import is_machines_fault
 from ckptflow.verification.weight import Weights
 
 _BOOKKEEPING = ("dtype", "torch_dtype", "transformers_version", "transformers_weights", "name_or_path", "use_cache")
-_QUANTISATION = ("quantization_config", "quantization")
+QUANTISATION_KEYS = ("quantization_config", "quantization")
+STORAGE_KEYS = ("dtype", "torch_dtype", *QUANTISATION_KEYS)  # no part of the function
 
 
 def _settings(config: Any) -> Any:
@@ -21,7 +22,7 @@ def _settings(config: Any) -> Any:
     return {
         key: _settings(value)
         for key, value in without_private(config).items()
-        if str(key).lstrip("_") not in _BOOKKEEPING + _QUANTISATION
+        if str(key).lstrip("_") not in _BOOKKEEPING + QUANTISATION_KEYS
     }
 
 
@@ -38,7 +39,7 @@ def _spelt_out(config: dict[str, Any]) -> Any:
 
 
 def is_quantised(config: dict[str, Any]) -> bool:
-    return any(config.get(key) for key in _QUANTISATION)
+    return any(config.get(key) for key in QUANTISATION_KEYS)
 
 
 def key_differences(source: dict[str, Any], result: dict[str, Any]) -> Iterator[str]:
@@ -50,14 +51,20 @@ def key_differences(source: dict[str, Any], result: dict[str, Any]) -> Iterator[
         yield f"config.json differs from the source's in {some(keys)}"
 
 
+def class_names(model_type: object) -> list[str]:
+    """The classes that give logits for text. One that takes images too comes first: it fits every tensor."""
+    from transformers.models.auto import modeling_auto as auto
+
+    tables = (auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES, auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+    return [table[model_type] for table in tables if isinstance(model_type, str) and model_type in table]
+
+
 def class_differences(source: dict[str, Any], result: dict[str, Any], *, has_own_code: bool) -> Iterator[str]:
     """Servers pick the class by `architectures`. `source` is empty if it had no config.json.
 
     `has_own_code` says that the source's `auto_map` names code that is known to differ from transformers'.
     """
     import transformers
-
-    from ckptflow.verification.network.building import class_names
 
     named, found = source.get("architectures") or [], result.get("architectures")
     is_same_type = source.get("model_type") == result.get("model_type")

@@ -19,12 +19,14 @@ from ckptflow.verification import hf_config
 from ckptflow.verification.errors import MismatchError, UnreadableResultError
 from ckptflow.verification.files import Files
 from ckptflow.verification.planned import planned_weights, read_by_ckptflow
+from ckptflow.verification.quantised import caveats
 from ckptflow.verification.readings import open_checkpoint
 from ckptflow.verification.readings.base import Opened, Opening
 from ckptflow.verification.readings.hf import read_config
-from ckptflow.verification.storage import as_another_tool_names_them
+from ckptflow.verification.storage import StorageCheck, as_another_tool_names_them
 from ckptflow.verification.tokenizer import compare_copies, compare_tokenizers
 from ckptflow.verification.weight import Weights
+from ckptflow.verification.workers import Meter
 
 _ROPE_TABLES = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
 
@@ -84,9 +86,13 @@ class Pair(ExitStack):
     @property
     def keeps_quantised_weights(self) -> bool:
         target = self.request.plan.target
-        return (target.format, target.dtype) == ("hf", "native") and hf_config.is_quantised(
-            _config_of(self._checkpoint)
-        )
+        return bool(self._index.model.packed) and (target.format, target.dtype) == ("hf", "native")
+
+    @property
+    def keeps_names(self) -> bool:
+        """Whether the result holds the source's tensors under their own names, with no table in between."""
+        model = self._index.model
+        return self.request.plan.target.format == "hf" and not (model.architecture and model.is_whole)
 
     def copied(self) -> tuple[Weights, Weights]:
         """The planned and stored tensors of a result that keeps the source's names.
@@ -103,6 +109,12 @@ class Pair(ExitStack):
             if (read := source.get(name)) and read.shape == weight.shape and not read.is_computed:
                 planned[name] = read._replace(dtype=weight.dtype)
         return as_another_tool_names_them(planned, stored) if self.request.foreign else planned, stored
+
+    def storage_check(self, planned: Weights, stored: Weights, meter: Meter, vocab: int = 0) -> StorageCheck:
+        request = self.request
+        weighted = self.result.weighted if request.foreign else {t.name for t in request.plan.tensors if t.weighted}
+        self.notes += caveats({weight.dtype for weight in stored.values()})
+        return StorageCheck(planned, stored, meter, foreign=request.foreign, weighted=weighted, vocab=vocab)
 
     def config_differences(self, *, is_runnable: bool) -> Iterator[str]:
         request = self.request

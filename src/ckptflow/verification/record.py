@@ -21,6 +21,7 @@ class Storage(msgspec.Struct, frozen=True):
     tensors: int
     values: int
     differing: dict[str, int]  # tensor -> values that are not the planned ones
+    rounded_first_to: str | None = None  # the 16-bit dtype through which another tool quantised
 
 
 class Drift(msgspec.Struct, frozen=True):
@@ -66,9 +67,18 @@ def _quality_lost(drift: Drift) -> str:
     return f"{lost} on {drift.count:,} tokens of {'your text' if drift.sample == 'text' else 'a built-in passage'}"
 
 
+def _stored(storage: Storage) -> str:
+    detour = f" after a first rounding to {storage.rounded_first_to}" if storage.rounded_first_to else ""
+    return f"{storage.values:,} values stored as planned{detour}"
+
+
+def storage_verdict(storage: Storage, scope: str) -> str:
+    return f"passed the storage check only: {_stored(storage)}; {scope}"
+
+
 def full_verdict(function: Function, storage: Storage, drift: Drift) -> str:
     """Two statements: that the conversion is right, and what its rounding costs."""
     return (
         f"passed: logits within {function.max_error:.2g} of the source's (tolerance {function.tolerance:.2g}) and "
-        f"{storage.values:,} values stored as planned, so it is converted rightly. {_quality_lost(drift)}."
+        f"{_stored(storage)}, so it is converted rightly. {_quality_lost(drift)}."
     )

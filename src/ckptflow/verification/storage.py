@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from threading import Lock
 
@@ -24,6 +24,7 @@ BUFFERS = re.compile(r".*(inv_freq|rope\.freqs|position_ids|\.(attn|attention)\.
 _BY_TOKEN = re.compile(
     r"(.*\.)?(embed_(tokens|in|out)|wte|tok_embeddings|token_embd|lm_head)(\.weight)?|output\.weight"
 )
+_FIRST_ROUNDINGS = (None, "float16", "bfloat16")
 _OWNER = re.compile(r"^((model|transformer)\.)+")
 
 
@@ -50,8 +51,21 @@ def _overflows(planned: Tensor, rounded: Tensor) -> bool:
 class StorageCheck:
     """The function check reads the planned values through `watched`, so that one reading serves both checks."""
 
-    def __init__(self, planned: Weights, stored: Weights, meter: Meter, *, foreign: bool, vocab: int = 0) -> None:
-        """A `foreign` result may have other dtypes than the plan, and other rows after the first `vocab` tokens."""
+    def __init__(
+        self,
+        planned: Weights,
+        stored: Weights,
+        meter: Meter,
+        *,
+        foreign: bool,
+        weighted: Collection[str],
+        vocab: int = 0,
+    ) -> None:
+        """A `foreign` result may have other dtypes than the plan, and other rows after the first `vocab` tokens.
+
+        `weighted` names the tensors whose quantisation an imatrix may have guided.
+        """
+        self._weighted, self._first_rounding = weighted, _FIRST_ROUNDINGS[0]
         self._planned, self._stored, self._meter, self._foreign = planned, stored, meter, foreign
         self._heights: dict[str, int] = {}  # how many rows of each tensor are to be compared
         self._unchecked: dict[str, np.ndarray | None] = {}  # by row; None until the tensor is first read
@@ -90,10 +104,23 @@ class StorageCheck:
                 del self._unchecked[name]
         return [rows[start:stop] for start, stop in zip(ends[::2], ends[1::2], strict=True) if start < stop]
 
+    def _count_wrong(self, name: str, planned: Tensor, rows: range) -> int:
+        """Other tools usually quantise a 16-bit copy of the model. The route that fitted last is tried first."""
+        count = partial(
+            count_wrong, stored=self._stored[name], rows=rows, foreign=self._foreign, weighted=name in self._weighted
+        )
+        counts = []
+        for dtype in dict.fromkeys((self._first_rounding, *_FIRST_ROUNDINGS)) if self._foreign else [None]:
+            counts.append(count(planned.to(getattr(torch, dtype)) if dtype else planned))
+            if not counts[-1]:
+                self._first_rounding = dtype or self._first_rounding
+                break
+        return min(counts)
+
     def _compare(self, name: str, planned: Tensor, rows: range) -> None:
         stored, overflows = self._stored[name], False
         if stored.decode:
-            wrong, is_exact = count_wrong(planned, stored, rows, foreign=self._foreign), False
+            wrong, is_exact = self._count_wrong(name, planned, rows), False
         else:
             found = stored.raw(rows)
             expected = planned if planned.dtype == found.dtype else planned.float().to(found.dtype)
@@ -141,4 +168,4 @@ class StorageCheck:
             failures.append(f"stored values differ from the planned ones in {some(counts, 8)}")
         if self._infinite:
             failures.append(f"values overflowed to infinity in {some(sorted(self._infinite))}")
-        return Storage(len(sizes), sum(sizes.values()), differing), failures
+        return Storage(len(sizes), sum(sizes.values()), differing, self._first_rounding), failures

@@ -10,22 +10,14 @@ from torch import nn
 from transformers.initialization import no_init_weights
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import (
-    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
     MODEL_FOR_MASKED_LM_MAPPING_NAMES,
 )
 
 from ckptflow.verification.errors import MismatchError, refusals_of_transformers
+from ckptflow.verification.hf_config import STORAGE_KEYS, class_names
 
-_NOT_PART_OF_THE_FUNCTION = ("quantization_config", "quantization", "dtype", "torch_dtype", "auto_map")
 # None of these changes a logit. A Mamba layer's memory grows with the square of its chunk.
 _FOR_RUNNING = {"use_cache": False, "output_router_logits": False, "chunk_size": 16, "mamba_chunk_size": 16}
-
-
-def class_names(model_type: object) -> list[str]:
-    """The classes that give logits for text. One that takes images too comes first: it fits every tensor."""
-    tables = (MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
-    return [table[model_type] for table in tables if isinstance(model_type, str) and model_type in table]
 
 
 def model_class(model_type: object) -> Any:
@@ -37,7 +29,7 @@ def model_class(model_type: object) -> Any:
 def build(fields: dict[str, Any]) -> Any:
     transformers.logging.set_verbosity_error()
     kind = model_class(fields.get("model_type"))
-    fields = deepcopy({key: value for key, value in fields.items() if key not in _NOT_PART_OF_THE_FUNCTION})
+    fields = deepcopy({key: value for key, value in fields.items() if key not in (*STORAGE_KEYS, "auto_map")})
     with refusals_of_transformers("transformers rejects the config"):
         config = CONFIG_MAPPING[fields["model_type"]].from_dict(fields)
         is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not fields.get("is_decoder")

@@ -1,7 +1,7 @@
 """What a reading is given, what it returns, and how it renames tensors."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,6 +37,7 @@ class Reading(NamedTuple):
 class Opened(NamedTuple):
     weights: Weights  # under the format's own names
     read: Callable[[Weights], Reading]  # is given the stored weights, and then the planned ones
+    weighted: Collection[str] = ()  # the tensors that the files say an imatrix guided
 
 
 def read_settings(path: str, kind: type[T]) -> T:

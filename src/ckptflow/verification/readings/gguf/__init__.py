@@ -33,4 +33,5 @@ def open_checkpoint(checkpoint: Checkpoint, opening: Opening) -> Opened:
         found = [(part.get("split.no"), part.get("split.count")) for part, _ in parts]
         if found != [(n, len(parts)) for n in range(len(parts))] or keys.get("split.tensors.count") != len(weights):
             raise MismatchError("the split.* keys do not describe these files, so llama.cpp would refuse them")
-    return Opened(weights, partial(_read, keys))
+    has_imatrix = any(key.startswith("quantize.imatrix.") for key in keys)
+    return Opened(weights, partial(_read, keys), weights.keys() - {"token_embd.weight"} if has_imatrix else ())
