@@ -142,21 +142,14 @@ def test_another_model_exits_1(source, tmp_path, model_type, to):
     assert status == 1 and "FAILED" in output
 
 
-@pytest.mark.parametrize(("changes", "status"), [({}, 0), ({"rotary": True}, 1)])
-def test_outside_the_families_the_config_must_be_the_sources(tmp_path, changes, status):
-    source = save_tiny(tmp_path / "source", "gptj", rotary=False)
-    converted = convert(source, "hf", tmp_path / "out", dtype="float16").folder
+@pytest.mark.parametrize(("changes", "status"), [({}, 0), ({"attention_dropout": 0.5}, 1)])
+def test_an_undeclared_models_config_must_be_the_sources_however_it_is_spelt(tmp_path, changes, status):
+    source, converted = save_tiny(tmp_path / "source", "stablelm"), tmp_path / "converted"
+    edit_json(source / "config.json", remove=["rope_parameters", "use_qkv_bias"], rope_theta=5e5)
+    load_hf(source).half().save_pretrained(converted)
     edit_json(converted / "config.json", **changes)
     found, output = verify(source, converted)
-    assert found == status and ("rotary" if status else "passed: logits within") in output
-
-
-def test_outside_the_families_transformers_may_spell_the_config_its_own_way(tmp_path):
-    source = save_tiny(tmp_path / "source", attention_multiplier=0.5)
-    edit_json(source / "config.json", remove=["rope_parameters", "mlp_bias"], rope_theta=5e5)
-    load_hf(source).half().save_pretrained(tmp_path / "converted")
-    status, output = verify(source, tmp_path / "converted")
-    assert status == 0 and "passed: logits within" in output
+    assert found == status and ("attention_dropout" if status else "passed: logits within") in output
 
 
 @pytest.mark.parametrize("to", ["hf", "litgpt", "meta", "lit-llama", "gguf", "llmc"])

@@ -112,7 +112,11 @@ class Pair(ExitStack):
 
     def storage_check(self, planned: Weights, stored: Weights, meter: Meter, vocab: int = 0) -> StorageCheck:
         request = self.request
-        weighted = self.result.weighted if request.foreign else {t.name for t in request.plan.tensors if t.weighted}
+        weighted = (
+            self.result.weighted
+            if request.foreign
+            else {t.name for t in request.plan.tensors if t.importance is not None}
+        )
         self.notes += caveats({weight.dtype for weight in stored.values()})
         return StorageCheck(planned, stored, meter, foreign=request.foreign, weighted=weighted, vocab=vocab)
 
