@@ -81,7 +81,7 @@ def llmc_file(magic):
     return alone(struct.pack("<2i1016x", magic, 3))
 
 
-QUANTISERS = ("gptq", "awq", "bitsandbytes", "fp8")
+QUANTISERS = ("hqq", "aqlm")
 # The file that the message names, the cause that it gives, and the steps that make the fault.
 KINDS = {
     "LFS pointer": (WEIGHTS, "Git LFS pointer", put(WEIGHTS, POINTER)),
@@ -146,7 +146,7 @@ KINDS = {
         tensors({"model.layers.0.q.lora_A.weight": torch.ones(2)}),
     ),
     **{
-        name: (CONFIG, f"already quantised .{name}", config(quantization_config={"quant_method": name}))
+        name: (CONFIG, f"already quantised with {name}", config(quantization_config={"quant_method": name}))
         for name in QUANTISERS
     },
     "packed weights": (BIN, "already quantised", tensors({UP.replace("weight", "qweight"): torch.ones(2).int()}, UP)),

@@ -38,6 +38,8 @@ def as_dict(items: list[Any]) -> dict[str, Any]:
 class InertUnpickler:
     """An object becomes a dict of the items that are set on it, so every kind of mapping keeps its content."""
 
+    max_ops = MAX_PICKLE_OPS
+
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self.stream, self._count = path, io.BytesIO(data), 0
 
@@ -62,8 +64,8 @@ class InertUnpickler:
         memo: dict[Any, Any] = {}
         for op, argument, _ in pickletools.genops(self.stream):
             self._count += 1
-            if self._count > MAX_PICKLE_OPS:
-                check_limit(self.path, "the pickle's instruction count", self._count, MAX_PICKLE_OPS)
+            if self._count > self.max_ops:
+                check_limit(self.path, "the pickle's instruction count", self._count, self.max_ops)
             code = op.name
             if code in _LITERALS:
                 stack.append(argument)
@@ -83,12 +85,13 @@ class InertUnpickler:
                 for _ in range(_BELOW_MARK.get(code, len(op.stack_before))):
                     operands.insert(0, stack.pop())
                 if op.stack_after:
-                    stack.append(self._result(code, argument, operands))
+                    stack.append(self.result(code, argument, operands))
         if below or len(stack) != 1:
             raise ValueError("it does not end in one object")
         return stack[0]
 
-    def _result(self, code: str, argument: Any, operands: list[Any]) -> object:
+    def result(self, code: str, argument: Any, operands: list[Any]) -> object:
+        """What an instruction leaves on the stack."""
         match code:
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 return tuple(operands)

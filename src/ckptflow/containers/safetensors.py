@@ -33,19 +33,28 @@ class _Record(msgspec.Struct):
     data_offsets: tuple[Size, Size]
 
 
-def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
+class _Labels(msgspec.Struct):
+    metadata: dict[str, str] = msgspec.field(default={}, name="__metadata__")
+
+
+def _header_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         check_limit(path, "the safetensors header's length", length, MAX_HEADER_BYTES)
         header = file.read(length)
     if len(header) < length:
         raise truncated(path, 8 + length)
+    return header
+
+
+def _read_header(path: Path) -> tuple[int, dict[str, _Record]]:
+    header = _header_bytes(path)
     check_limit(path, "the tensor count", header.count(b":") // 4, MAX_TENSORS)  # before parsing costs memory
     try:
         fields = msgspec.json.decode(header, type=dict[str, msgspec.Raw])
         fields.pop("__metadata__", None)
         decode = msgspec.json.Decoder(_Record).decode
-        return 8 + length, {name: decode(raw) for name, raw in fields.items()}
+        return 8 + len(header), {name: decode(raw) for name, raw in fields.items()}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, f"its safetensors header is invalid ({error})") from error
 
@@ -67,9 +76,17 @@ def read_tensors(path: Path) -> dict[str, Stored]:
     return tensors
 
 
+def writer_of(path: Path) -> str | None:
+    """The framework that the header names, such as `pt` or `mlx`. None for a file that is no sound safetensors."""
+    try:
+        return msgspec.json.decode(_header_bytes(path), type=_Labels).metadata.get("format")
+    except (InputError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
 class SafetensorsWriter(Writer):
     def start(self, entries: Sequence[Entry], metadata: dict[str, Any]) -> None:
-        fields: dict[str, object] = {"__metadata__": {"format": "pt"}}
+        fields: dict[str, object] = {"__metadata__": {"format": "pt"} | metadata}
         offset = 0
         for entry in entries:
             fields[entry.name] = _Record(

@@ -1,5 +1,6 @@
 """Where a tensor lies in a file, and the checks that every container makes of that."""
 
+import os
 from collections.abc import Iterable, Sequence
 from math import prod
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from ckptflow.containers.dtypes import DTYPES
+from ckptflow.containers.dtypes import DTYPES, byte_size
 from ckptflow.errors import InputError
 
 MAX_TENSORS = 500_000  # in a model
@@ -17,6 +18,7 @@ MAX_VALUES = 1 << 40  # in a tensor
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_VALUES)]
 Sizes = Annotated[tuple[Size, ...], msgspec.Meta(max_length=MAX_RANK)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_VALUES)]
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -40,6 +42,9 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
         """Other values of the same storage, from its `first` value on; row-major unless `strides` are given."""
         offset = self.offset + first * DTYPES[self.dtype].size
         return Stored(self.path, offset, self.dtype, tuple(shape), tuple(strides or row_major(shape)), self.member)
+
+    def rows(self, top: int, count: int) -> "Stored":
+        return self.strided((count, *self.shape[1:]), self.strides, top * self.strides[0])
 
     def transposed(self) -> "Stored":
         return self.strided(self.shape[::-1], self.strides[::-1])
@@ -93,6 +98,14 @@ def truncated(path: Path, expected: int) -> InputError:
         f"{path}: truncated: expected at least {expected:,} bytes, found {path.stat().st_size:,}; "
         "download or copy it again"
     )
+
+
+def read_bytes(stored: Stored) -> bytes:
+    """Of a small tensor that holds settings, not weights."""
+    size = byte_size(stored.dtype, stored.shape)
+    check_limit(Path(stored.path), "the length of a tensor of settings", size, 1 << 20)
+    with Path(stored.path).open("rb", buffering=0) as file:
+        return os.pread(file.fileno(), size, stored.offset)
 
 
 def check_spans(path: Path, spans: Iterable[tuple[int, int, str]], slack: float = 0) -> None:

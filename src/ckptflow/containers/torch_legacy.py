@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ckptflow.containers.inert_pickle import MAX_PICKLE_BYTES
 from ckptflow.containers.stored import Member, Stored, check_spans, damaged
-from ckptflow.containers.torch_pickle import Unpickler, place_tensors
+from ckptflow.containers.torch_pickle import TorchFile, Unpickler
 
 
 def read_tensors(path: Path) -> dict[str, Stored]:
@@ -26,4 +26,4 @@ def read_tensors(path: Path) -> dict[str, Stored]:
             file.seek(start - 8)
             if int.from_bytes(file.read(8), "little") != unpickler.storages[key].length:
                 raise damaged(path, f"storage {key} has not the length that the pickle says")
-    return place_tensors(path, root, places)
+    return TorchFile(path, root, places).weights()

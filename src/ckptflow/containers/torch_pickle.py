@@ -4,7 +4,7 @@ import pickle
 import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -60,7 +60,7 @@ class Unpickler(InertUnpickler):
     def call(self, function: object, arguments: tuple[Any, ...]) -> object:
         name = function.name if isinstance(function, Name) else ""
         first = arguments[0] if arguments else None
-        if name.startswith("_rebuild_parameter"):
+        if name.startswith("_rebuild_parameter") or name in ("Size", "ZeroStageEnum"):
             return first
         if name.startswith("_rebuild_from_type") and isinstance(arguments[2], tuple):
             return self.call(first, arguments[2])
@@ -95,19 +95,21 @@ def _storage_and_dtype(tensor: _Tensor) -> tuple[Storage, str] | None:
     return None
 
 
-def place_tensors(path: Path, root: object, places: dict[str, tuple[int, Member | None]]) -> dict[str, Stored]:
-    """The weights under `root`, given where each storage starts."""
-    tensors, weights = {}, find_weights(path, root, _Tensor)
-    check_limit(path, "the tensor count", len(weights), MAX_PICKLE_TENSORS)
-    for name, tensor in weights.items():
+class TorchFile(NamedTuple):
+    path: Path
+    root: Any  # plain data, with a placeholder for each tensor
+    places: dict[str, tuple[int, Member | None]]  # where each storage starts
+
+    def tensor(self, name: str, placeholder: object) -> Stored:
+        path = self.path
         check_name(path, name)
-        if not (found := _storage_and_dtype(tensor)):
+        if not isinstance(placeholder, _Tensor) or not (found := _storage_and_dtype(placeholder)):
             raise InputError(
                 f"{path}: {name} is not a plain dense tensor of a known dtype (it may be quantised, sparse, "
                 "complex or without data); save the model's ordinary state_dict"
             )
         try:
-            offset, shape, strides = msgspec.convert(tensor.arguments[1:4], _Geometry)
+            offset, shape, strides = msgspec.convert(placeholder.arguments[1:4], _Geometry)
         except msgspec.ValidationError as error:
             raise damaged(path, f"{name} has an impossible offset, shape or strides") from error
         check_shape(path, name, shape)
@@ -115,9 +117,13 @@ def place_tensors(path: Path, root: object, places: dict[str, tuple[int, Member 
         item = DTYPES[dtype].size
         if len(shape) != len(strides) or (all(shape) and (offset + extent(shape, strides)) * item > storage.size):
             raise damaged(path, f"{name} passes the end of its storage")
-        start, member = places[storage.key]
-        tensors[name] = Stored(str(path), start + offset * item, dtype, shape, strides, member)
-    return tensors
+        start, member = self.places[storage.key]
+        return Stored(str(path), start + offset * item, dtype, shape, strides, member)
+
+    def weights(self) -> dict[str, Stored]:
+        weights = find_weights(self.path, self.root, _Tensor)
+        check_limit(self.path, "the tensor count", len(weights), MAX_PICKLE_TENSORS)
+        return {name: self.tensor(name, placeholder) for name, placeholder in weights.items()}
 
 
 def dump_state_dict(entries: Sequence[Entry]) -> bytes:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ckptflow.containers.inert_pickle import MAX_PICKLE_BYTES
 from ckptflow.containers.stored import Member, Stored, check_limit, check_spans, damaged, truncated
-from ckptflow.containers.torch_pickle import Unpickler, dump_state_dict, place_tensors
+from ckptflow.containers.torch_pickle import TorchFile, Unpickler, dump_state_dict
 from ckptflow.containers.writer import Bytes, Entry, Writer
 from ckptflow.errors import InputError
 
@@ -27,7 +27,16 @@ _ALIGNMENT = 64
 class _BoundedReads(io.FileIO):
     """zipfile reads its whole directory in one call, however long a damaged file says it is."""
 
+    end: int | None = None  # of a zip that lies within a longer file; zipfile itself allows for what comes before
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        if whence == io.SEEK_END and self.end is not None:
+            offset, whence = self.end + offset, io.SEEK_SET
+        return super().seek(offset, whence)
+
     def read(self, size: int | None = -1, /) -> bytes:
+        if self.end is not None and (size is None or size < 0):
+            size = max(0, self.end - self.tell())
         check_limit(Path(self.name), "the zip directory's length", size or 0, MAX_DIRECTORY_BYTES)
         return super().read(size)
 
@@ -55,7 +64,7 @@ def _without_directory(path: Path) -> InputError:
     )
 
 
-def _read_archive(path: Path, file: BinaryIO, archive: "ZipFile") -> dict[str, Stored]:
+def _read_archive(path: Path, file: BinaryIO, archive: "ZipFile") -> TorchFile:
     from zlib import crc32
 
     members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
@@ -86,7 +95,7 @@ def _read_archive(path: Path, file: BinaryIO, archive: "ZipFile") -> dict[str, S
             raise damaged(path, f"data/{key} is truncated: expected {storage.size:,} bytes, found {found[key].size:,}")
     check_spans(path, [(m.start, m.start + m.size, m.name) for m in found.values()], slack=inf)
     # torch writes a CRC of 0 when told not to compute one.
-    return place_tensors(path, root, {key: (m.start, m if m.crc else None) for key, m in found.items()})
+    return TorchFile(path, root, {key: (m.start, m if m.crc else None) for key, m in found.items()})
 
 
 def damaged_member(path: object, member: Member) -> InputError:
@@ -94,11 +103,17 @@ def damaged_member(path: object, member: Member) -> InputError:
 
 
 def read_tensors(path: Path) -> dict[str, Stored]:
+    return read_file(path).weights()
+
+
+def read_file(path: Path, end: int | None = None) -> TorchFile:
+    """The zip that ends at byte `end`, or where the file does."""
     import zipfile
 
     with _BoundedReads(path) as directory, path.open("rb") as file:
+        directory.end = end
         try:
-            if not zipfile.is_zipfile(directory):
+            if end is None and not zipfile.is_zipfile(directory):
                 raise _without_directory(path)
             return _read_archive(path, file, zipfile.ZipFile(directory))
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError, struct.error) as error:

@@ -91,6 +91,6 @@ def dequantise(reader: "Reader", tensor: Dequantised, rows: range, columns: rang
         return
     zeros = by_tile(float(tensor.zero_offset))
     if tensor.zeros:
-        zeros = levels[_codes(reader, tensor.zeros, down, across) + tensor.zero_offset & (1 << tensor.zeros.bits) - 1]
+        zeros += levels[_codes(reader, tensor.zeros, down, across)]
     biases = by_tile(-0.0 if tensor.biases is None else tensor.biases)  # adding -0 changes no bit
     kernels.scale_shifted_levels(codes, levels, np.stack([zeros, scales, biases], axis=-1), *places, out)

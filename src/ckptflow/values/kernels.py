@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-from numba import float32, njit, uint64
+from numba import float32, uint64
 from numba.extending import intrinsic
 
 from ckptflow.encodings.bits import Array
+from ckptflow.encodings.compiler import kernel
 
-_kernel = njit(nogil=True, cache=True, error_model="numpy")
 _COLUMNS = 512  # at a time, so that the sums stay in the nearest cache
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _fused(_context: Any, _x: Any, _y: Any, _total: Any) -> Any:
     """x × y + total, rounded once, as IEEE 754 defines it."""
     return float32(float32, float32, float32), lambda _context, builder, _signature, operands: builder.fma(*operands)
@@ -21,7 +21,7 @@ def _fused(_context: Any, _x: Any, _y: Any, _total: Any) -> Any:
 _fma: Any = _fused
 
 
-@_kernel
+@kernel
 def add_product(left: Array, right: Array, first_column: int, scale: float, out: Array) -> None:
     """out += scale × left @ right[:, first_column:]. BLAS would order each sum to suit the processor."""
     rank, factor = left.shape[1], np.float32(scale)
@@ -49,7 +49,7 @@ def add_product(left: Array, right: Array, first_column: int, scale: float, out:
                     target[n] += sums[n] * factor
 
 
-@_kernel
+@kernel
 def row_lengths(values: Array, out: Array) -> None:
     for row in range(values.shape[0]):
         total = 0.0
@@ -58,7 +58,7 @@ def row_lengths(values: Array, out: Array) -> None:
         out[row] = np.sqrt(total)
 
 
-@_kernel
+@kernel
 def unpack(streams: Array, bits: int, out: Array) -> None:
     """Each row of bytes to its integers of `bits` bits, lowest first."""
     for row in range(out.shape[0]):
@@ -72,7 +72,7 @@ def unpack(streams: Array, bits: int, out: Array) -> None:
                 codes[n] = (stream[low] | stream[high] << 8) >> (n * bits & 7) & (1 << bits) - 1
 
 
-@_kernel
+@kernel
 def scale_levels(codes: Array, levels: Array, scales: Array, row_tiles: Array, column_tiles: Array, out: Array) -> None:
     for row in range(out.shape[0]):
         found, scale, target = codes[row], scales[row_tiles[row]], out[row]
@@ -80,7 +80,7 @@ def scale_levels(codes: Array, levels: Array, scales: Array, row_tiles: Array, c
             target[n] = levels[found[n]] * scale[column_tiles[n]]
 
 
-@_kernel
+@kernel
 def scale_shifted_levels(
     codes: Array, levels: Array, tiles: Array, row_tiles: Array, column_tiles: Array, out: Array
 ) -> None:

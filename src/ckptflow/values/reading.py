@@ -7,20 +7,24 @@ from typing import Self
 
 import numpy as np
 
-from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.stored import Stored, as_matrix
 from ckptflow.encodings.bits import LIBRARY_CODEC, Array, Codec, bits_type
-from ckptflow.values import tensors as kinds
 from ckptflow.values.files import Files
 from ckptflow.values.indices import WINDOW_BYTES, Indices, as_range, bounds, by_matrix, gather, overlap, shifted
-from ckptflow.values.tensors import Dequantised, Joined, Merged, Reshaped, Tensor, Transposed, Unpaired, stored_parts
-from ckptflow.values.windows import StoredReader, matrix_strides
+from ckptflow.values.tensors import (
+    Dequantised,
+    Joined,
+    Merged,
+    Reshaped,
+    Selected,
+    Tensor,
+    Transposed,
+    read_as,
+    stored_parts,
+)
+from ckptflow.values.windows import StoredReader
 
-__all__ = ["Indices", "Reader", "matrix_strides", "read_as"]
-
-
-def read_as(dtype: str) -> str:
-    return "float32" if dtype in QUANTISED else dtype
+__all__ = ["Indices", "Reader"]
 
 
 class Reader(ExitStack):
@@ -53,20 +57,21 @@ class Reader(ExitStack):
                 height, width = tensor.shape[-2:]
                 for index, place, inner_rows in by_matrix(rows, height):
                     self.copy(tensor.inner, shifted(columns, index * width), inner_rows, out[place].T)
-            case Unpaired(head_size=size):
-                heads, places = np.divmod(np.asarray(rows), size)
-                self.copy(tensor.inner, heads * size + places % (size // 2) * 2 + places // (size // 2), columns, out)
+            case Selected():
+                counts, steps = zip(*tensor.loops, strict=True)
+                inner_rows = tensor.start + np.dot(steps, np.unravel_index(np.asarray(rows), counts))
+                self.copy(tensor.inner, inner_rows, columns, out)
             case _:
                 self._copy_computed(tensor, as_range(rows), columns, out)
 
     def bits(self, tensor: Tensor, rows: range, columns: range) -> Array:
-        out = np.empty((len(rows), len(columns)), bits_type(kinds.read_as(tensor)))
+        out = np.empty((len(rows), len(columns)), bits_type(read_as(tensor)))
         self.copy(tensor, rows, columns, out)
         return out
 
     def floats(self, tensor: Tensor, rows: range, columns: range) -> Array:
         """A new float32 array."""
-        return self.codec.widen(self.bits(tensor, rows, columns), kinds.read_as(tensor))
+        return self.codec.widen(self.bits(tensor, rows, columns), read_as(tensor))
 
     def _whole(self, tensor: Stored) -> Array:
         return self.floats(tensor, *map(range, as_matrix(tensor.shape)))
@@ -121,11 +126,11 @@ class Reader(ExitStack):
             out[...] = window[:, columns.start : columns.stop]
 
     def _fill_joined(self, tensor: Joined, rows: range, columns: range, out: Array) -> None:
-        dtype = kinds.read_as(tensor)
+        dtype = read_as(tensor)
         for part in tensor.parts:
             height, width = as_matrix(part.tensor.shape)
             if (down := overlap(rows, part.top, height)) and (across := overlap(columns, part.left, width)):
-                if kinds.read_as(part.tensor) == dtype:
+                if read_as(part.tensor) == dtype:
                     self.copy(part.tensor, down[1], across[1], out[down[0], across[0]])
                 else:
                     out[down[0], across[0]] = self.floats(part.tensor, down[1], across[1]).view(np.uint32)

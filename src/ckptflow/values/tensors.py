@@ -7,6 +7,7 @@ those of `as_matrix`. No layout table knows which kind it has.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 import msgspec
 
@@ -41,14 +42,15 @@ class Reshaped(_Wrapper, frozen=True):
     shape: tuple[int, ...]
 
 
-class Unpaired(_Wrapper, frozen=True):
-    """Q or K, whose rows `inner` holds in Meta's order (RoPE's pairs side by side), in transformers' order."""
+class Selected(_Wrapper, frozen=True):
+    """A matrix of the rows that nested loops visit, such as one expert's."""
 
-    head_size: int
+    start: int
+    loops: tuple[tuple[int, int], ...]  # the count and the step of each, outermost first
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.inner.shape
+        return prod(count for count, _ in self.loops), self.inner.shape[-1]
 
 
 class Part(msgspec.Struct, frozen=True, array_like=True):
@@ -110,18 +112,24 @@ class Update(msgspec.Struct, frozen=True, omit_defaults=True):
     top: int = 0
 
 
-class Merged(_Wrapper, frozen=True):
+class Merged(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
     """With an adapter's low-rank updates added in float32."""
 
-    updates: tuple[Update, ...]
+    inner: Tensor
+    dtype: str
+    updates: tuple[Update, ...] = ()
     magnitudes: Stored | None = None  # DoRA: the length that each row is then given
+
+    @property
+    def path(self) -> str:
+        return self.updates[0].left.path if self.updates else self.inner.path
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.inner.shape
 
 
-Tensor = Stored | Transposed | Reshaped | Unpaired | Joined | Dequantised | Merged
+Tensor = Stored | Transposed | Reshaped | Selected | Joined | Dequantised | Merged
 
 
 def read_as(tensor: Tensor) -> str:
@@ -158,7 +166,7 @@ def quantisation_of(tensor: Tensor) -> str | None:
             return tensor.dtype if tensor.dtype in QUANTISED else None
         case Dequantised():
             return tensor.scheme
-        case Transposed() | Reshaped():
+        case Transposed() | Reshaped() | Selected():
             return quantisation_of(tensor.inner)
     return None
 

@@ -11,7 +11,7 @@ from ckptflow.values.files import Files
 from ckptflow.values.indices import WINDOW_BYTES, Indices, as_range, bounds, by_matrix, gather
 
 
-def matrix_strides(stored: Stored) -> tuple[int, int] | None:
+def _matrix_strides(stored: Stored) -> tuple[int, int] | None:
     """None for a tensor of three or more axes whose rows are not evenly spaced."""
     if len(stored.shape) == 2:
         return stored.strides[0], stored.strides[1]
@@ -46,7 +46,7 @@ class StoredReader:
         return values[:, columns.start - first * kind.block :][:, : len(columns)]
 
     def copy(self, stored: Stored, rows: Indices, columns: Indices, out: Array) -> None:
-        strides = matrix_strides(stored)
+        strides = _matrix_strides(stored)
         if strides is None:
             for index, place, inner_rows in by_matrix(rows, stored.shape[-2]):
                 first = int(np.dot(np.unravel_index(index, stored.shape[:-2]), stored.strides[:-2]))

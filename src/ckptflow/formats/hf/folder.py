@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -15,16 +16,22 @@ from ckptflow.containers.sniff import container_of, refuse_placeholder
 from ckptflow.containers.stored import MAX_TENSORS, Stored, check_limit, damaged
 from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim
-from ckptflow.plan.output import Planned, WeightFile
+from ckptflow.plan.output import Planned, WeightFile, in_shards
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.documents import read_mapping, to_json
 from ckptflow.system.stamps import Stamp, stamp_of
+from ckptflow.values import Tensor
+from ckptflow.values.adapters import peft
 from ckptflow.values.contents import Contents
+from ckptflow.values.leftovers import refuse_derived_weights
+from ckptflow.values.listings import is_sharded
+from ckptflow.values.quantised import dequantised
+from ckptflow.values.sharded import read_shards, with_published_names
 
 CONFIG, INDEX = "config.json", ".index.json"
 MAX_INDEX_BYTES = 64 << 20
 MAX_SHARDS = 99_999
-SHARD_TENSORS = 50_000  # keeps a header within the 100 MB that safetensors reads, whatever the names
+SHARD_TENSORS = 30_000  # keeps a header within the 100 MB that safetensors reads, whatever it lists
 # In the order that transformers tries them.
 ENTRY_POINTS = ("model.safetensors", f"model.safetensors{INDEX}", "pytorch_model.bin", f"pytorch_model.bin{INDEX}")
 _SAME_SAVE = "take the index and every shard from the same save"
@@ -34,11 +41,6 @@ _OUTSIDE = re.compile(r"[/\\]|^\.\.$")
 
 class _Index(msgspec.Struct):
     weight_map: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
-
-
-def travels(name: str) -> bool:
-    """What an architecture outside our families may need. Bundled code is copied, or read as text, and never run."""
-    return re.fullmatch(r"[^./][^/]*\.py|\w*processor_config\.json", name) is not None
 
 
 @lru_cache(maxsize=2)
@@ -98,17 +100,15 @@ def _entry_point(listing: Listing, named: str | None) -> str | None:
 def claim(listing: Listing, named: str | None) -> Claim | None:
     if CONFIG not in listing.names or not (entry := _entry_point(listing, named)):
         return None
-    has_code = "auto_map" in read_config(listing.fetch(CONFIG))
-    configs = [CONFIG, *(name for name in listing.names if travels(name) and (has_code or not name.endswith(".py")))]
     if not entry.endswith(INDEX):
-        return Claim([entry], configs)
+        return Claim([entry], [CONFIG])
     shards = sorted(set(_weight_map(listing.fetch(entry)).values()))
     if missing := [name for name in shards if name not in listing.names]:
         raise InputError(f"{listing.label}: a shard that {entry} lists is missing: {some(missing)}; download it")
-    return Claim(shards, [*configs, entry])
+    return Claim(shards, [CONFIG, entry])
 
 
-def read_tensors(checkpoint: Checkpoint) -> dict[str, Stored]:
+def _read_files(checkpoint: Checkpoint) -> dict[str, Stored]:
     index = next((Path(path) for name, path in checkpoint.configs.items() if name.endswith(INDEX)), None)
     weight_map = _weight_map(index) if index else {}
     tensors: dict[str, Stored] = {}
@@ -124,31 +124,39 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Stored]:
     return tensors
 
 
+def read_tensors(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
+    """As the weight files name them."""
+    return read_shards(checkpoint.weights) if is_sharded(checkpoint.weights) else _read_files(checkpoint)
+
+
 def read_source(checkpoint: Checkpoint) -> Contents:
-    """The plain model that the files amount to."""
-    return Contents(read_config(Path(checkpoint.configs[CONFIG])), dict(read_tensors(checkpoint)))
+    """The plain model that the files amount to: joined, dequantised, and with its adapter merged."""
+    path = Path(checkpoint.configs[CONFIG])
+    contents = Contents(read_config(path), dict(read_tensors(checkpoint)))
+    if is_sharded(checkpoint.weights):
+        contents = with_published_names(path, contents)
+    contents = dequantised(path, contents, keeps_layout=checkpoint.format == "mlx")
+    refuse_derived_weights(contents.tensors)
+    return peft.merged(checkpoint.adapter, contents) if checkpoint.adapter else contents
 
 
 def shard(tensors: list[Planned], max_bytes: int) -> tuple[list[WeightFile], dict[str, bytes]]:
     """The weight files, and their index if there are several."""
-    groups: list[list[Planned]] = []
-    room = 0
-    for tensor in tensors:
-        if tensor.entry.size > room or not groups or len(groups[-1]) == SHARD_TENSORS:
-            groups.append([])
-            room = max_bytes
-        groups[-1].append(tensor)
-        room -= tensor.entry.size
+    groups = [
+        group[start : start + SHARD_TENSORS]
+        for group in in_shards(tensors, max_bytes)
+        for start in range(0, len(group), SHARD_TENSORS)
+    ]
     files = [
         WeightFile(
             f"model-{n:05}-of-{len(groups):05}.safetensors" if len(groups) > 1 else ENTRY_POINTS[0],
             "safetensors",
-            sorted(group, key=lambda tensor: -DTYPES[tensor.dtype].size),  # keeps every tensor aligned
+            sorted(group, key=lambda tensor: -DTYPES[tensor.entry.dtype].size),  # keeps every tensor aligned
         )
         for n, group in enumerate(groups, 1)
     ]
     if len(files) == 1:
         return files, {}
-    weight_map = {tensor.name: file.name for file in files for tensor in file.tensors}
-    index = {"metadata": {"total_size": sum(tensor.entry.size for tensor in tensors)}, "weight_map": weight_map}
+    weight_map = {entry.name: file.name for file in files for tensor in file.tensors for entry in tensor.entries}
+    index = {"metadata": {"total_size": sum(tensor.size for tensor in tensors)}, "weight_map": weight_map}
     return files, {ENTRY_POINTS[1]: to_json(index)}

@@ -4,15 +4,14 @@ import re
 from collections.abc import Mapping
 from math import sqrt
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from ckptflow.containers.sniff import refuse_placeholder
+from ckptflow.containers.stored import Count
 from ckptflow.errors import InputError
 from ckptflow.records.documents import as_type, read_mapping
-
-Rank = Annotated[int, msgspec.Meta(ge=1)]
 
 # These steer training, or choose the modules whose tensors are then in the file.
 _WITHOUT_EFFECT = re.compile(
@@ -44,9 +43,9 @@ class PeftConfig(msgspec.Struct, frozen=True):
 
     base_model_name_or_path: str | None = None
     revision: str | None = None
-    r: Rank = 8
+    r: Count = 8
     lora_alpha: float = 8
-    rank_pattern: dict[str, Rank] = {}
+    rank_pattern: dict[str, Count] = {}
     alpha_pattern: dict[str, float] = {}
     use_rslora: bool = False
     use_dora: bool = False
