@@ -6,13 +6,14 @@ dependencies:
   - pip
   - pip:
       - click==8.5.1
+      - filelock==4.7.0
       - gguf==0.19.0
       - httpx2==2.18.4
       - huggingface_hub==2.9.0
       - isal==1.9.1
       - Jinja2==3.1.6
       - jsonschema==4.26.0
-      - matplotlib==3.11.2
+      - llvmlite==0.50.0
       - msgspec==0.23.0
       - numba==0.68.1
       - numpy==2.4.6

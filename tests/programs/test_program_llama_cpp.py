@@ -1,10 +1,15 @@
 """llama.cpp itself runs our files."""
 
+import shlex
+import subprocess
+
 import pytest
 import torch
-from support.llama_cpp import llama_cpp_logits
-from support.models import GPT2, SMOLLM2, save_tiny
-from support.routes import convert, real_folder, rope
+import transformers
+from support.llama_cpp import TEXT, llama_cpp_logits
+from support.models import GPT2, SMOLLM2, hf_logits, save_tiny
+from support.programs import require
+from support.routes import GRANITE, PYTHIA, convert, real_folder, rope
 
 
 def logits_and_expected(source, root, dtype="float32"):
@@ -48,3 +53,33 @@ def test_real_models_give_transformers_logits(roomy_path, repo):
 def test_every_dtype_runs(tmp_path, model_type, dtype, share):
     found, expected = logits_and_expected(save_tiny(tmp_path / "source", model_type), tmp_path, dtype)
     assert (found - expected).norm() < share * expected.norm()
+
+
+@pytest.mark.parametrize("repo", [PYTHIA, pytest.param(GRANITE, marks=pytest.mark.slow)])
+def test_real_models_go_from_the_hub_with_full_verification(roomy_path, repo):
+    result = convert(f"hf://{repo}", "gguf", roomy_path / "out", dtype="float32")
+    assert result.verification.function and result.verification.drift
+    found, _ = llama_cpp_logits(result.folder, source := real_folder(repo))
+    ids = transformers.AutoTokenizer.from_pretrained(source)(TEXT).input_ids
+    found, expected = found[: len(ids)], hf_logits(source, ids)  # with the model's own GELU, not ggml's
+    assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+@pytest.mark.parametrize("repo", [SMOLLM2, pytest.param(GRANITE, marks=pytest.mark.slow)])
+def test_the_printed_line_answers_a_chat_prompt(roomy_path, repo):
+    require("llama-cli")
+    command = shlex.split(convert(f"hf://{repo}", "gguf", roomy_path / "my model", verify="none").usage)
+    asking = [
+        "-p",
+        "What is the capital of France?",
+        "--single-turn",
+        "--temp",
+        "0",
+        "-n",
+        "16",
+        "-c",
+        "256",
+        "-t",
+        "1",
+    ]
+    assert "Paris" in subprocess.check_output([*command, *asking], text=True, stdin=subprocess.DEVNULL, timeout=300)

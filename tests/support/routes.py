@@ -14,6 +14,7 @@ from ckptflow.stages.download import download
 from ckptflow.stages.load import load
 from ckptflow.stages.options import parse_overrides
 
+PYTHIA, GRANITE = "EleutherAI/pythia-70m", "ibm-granite/granite-3.1-1b-a400m-instruct"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -52,7 +53,7 @@ def assert_same_bits(found, expected):
     assert found.keys() == expected.keys()
     for name, tensor in expected.items():
         assert (found[name].dtype, found[name].shape) == (tensor.dtype, tensor.shape), name
-        assert torch.equal(found[name].contiguous().view(torch.uint8), tensor.contiguous().view(torch.uint8)), name
+        assert torch.equal(*(t.flatten().contiguous().view(torch.uint8) for t in (found[name], tensor))), name
 
 
 def paired(matrix, heads):

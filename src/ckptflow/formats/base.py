@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ckptflow.architectures import ARCHITECTURES
+from ckptflow.bindings import Require
 from ckptflow.containers.dtypes import FLOATS, REAL
 from ckptflow.containers.state_dict import by_bare_name
 from ckptflow.errors import InputError
@@ -14,7 +15,7 @@ from ckptflow.plan.output import Plan
 from ckptflow.plan.view import View, whole
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.settings import Overrides, Target
-from ckptflow.spec import Spec
+from ckptflow.spec import Settings, Spec
 from ckptflow.tokenizer import Export
 from ckptflow.values import Tensor
 
@@ -42,6 +43,14 @@ class Format(NamedTuple):
     dtypes: tuple[str, ...] = FLOATS
     sharded: bool = False
     holds_undeclared: bool = False
+
+
+def _even_heads(settings: Settings) -> str | None:
+    width, heads = settings["width"], settings["attention.heads"]
+    return f"head_dim must be width / heads, and {heads} heads do not divide {width}" if width % heads else None
+
+
+EVEN_HEADS = Require("even heads", _even_heads)  # for a program that takes the head size from the width
 
 
 def only_file(checkpoint: Checkpoint) -> Path:

@@ -9,7 +9,7 @@ from ckptflow.plan.index import OTHER_FAMILY
 _CAUSAL, _SEQ2SEQ, _BARE = "AutoModelForCausalLM", "AutoModelForSeq2SeqLM", "AutoModel"
 
 
-def loader_of(config: Config, *, is_declared: bool) -> dict[str, Any]:
+def loader_of(config: Config, *, is_declared: bool, has_head: bool = True) -> dict[str, Any]:
     """For a model's description. An auto class where one is known to fit, since old configs name renamed classes."""
     name, own_code = class_name(config), config.get("auto_map")
     if isinstance(own_code, dict) and not is_declared:
@@ -19,7 +19,7 @@ def loader_of(config: Config, *, is_declared: bool) -> dict[str, Any]:
     if config.get("is_encoder_decoder") and (not name or name.endswith("WithLMHeadModel")):
         return {"loader": _SEQ2SEQ}
     if name.endswith(("ForCausalLM", "LMHeadModel")) or (is_declared and not name):
-        return {"loader": _CAUSAL}
+        return {"loader": _CAUSAL if has_head else _BARE}
     return {"loader": name if name.isidentifier() and "For" in name else _BARE}
 
 

@@ -12,6 +12,7 @@ from ckptflow.containers.sniff import container_of
 from ckptflow.containers.state_dict import by_bare_name
 from ckptflow.errors import InputError
 from ckptflow.formats.base import (
+    EVEN_HEADS,
     Claim,
     Format,
     assumed,
@@ -68,6 +69,7 @@ SIZES_GIVEN = Binding(
     Key("repeated heads", "attention.kv_heads"),
     Key("padded MLP", "mlp.width"),
     Key("folded eps", "norms.eps"),
+    EVEN_HEADS,
     Require("mlp", _mlp_fits),
     Require("heads", _own_heads),
 )

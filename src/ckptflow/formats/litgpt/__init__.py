@@ -22,6 +22,7 @@ from ckptflow.records.documents import read_mapping
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Spec, names
 from ckptflow.spec.names import K, Q, V
+from ckptflow.values.adapters.litgpt import merged
 from ckptflow.values.leftovers import refuse_derived_weights
 
 FILE, CONFIG = "lit_model.pth", "model_config.yaml"
@@ -78,10 +79,11 @@ def _read_spec(path: Path, config: dict[str, Any]) -> Spec:
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     path, config_path = only_file(checkpoint), Path(checkpoint.configs[CONFIG])
-    refuse_derived_weights(stored := read_state_dict(path))
-    spec = _read_spec(config_path, read_mapping(config_path))
+    refuse_derived_weights(base := read_state_dict(path))
+    config, stored, notes, _ = merged(checkpoint, read_mapping(config_path), base)
+    spec = _read_spec(config_path, config)
     tensors = canonical_tensors(path, layout(spec), stored)
-    return Model("litgpt", spec, dict(stored), tensors, description=family_of(spec), may_be_tied=True)
+    return Model("litgpt", spec, stored, tensors, description=family_of(spec), may_be_tied=True, notes=list(notes))
 
 
 def obstacles(spec: Spec) -> list[str]:

@@ -4,6 +4,7 @@ import msgspec
 
 from ckptflow.bindings import Binding, Key, implied
 from ckptflow.bindings.keys import Config, KeyRow
+from ckptflow.formats.base import EVEN_HEADS
 from ckptflow.plan.ops import round_up
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import Count, Real
@@ -61,6 +62,7 @@ META = Binding(
     "meta",
     *_SHARED,
     _MlpWidth(),
+    EVEN_HEADS,
     Key(
         "use_scaled_rope",
         "rope.scaling",
