@@ -42,6 +42,7 @@ def _download(source: Place, tokenizer: Place | None, base: Place | None) -> "So
 
 class _ConvertOptions(TypedDict, total=False):
     verify: str
+    text: Place | None
     tokenizer: Place | None
     base: Place | None
     overrides: Mapping[str, object] | None
@@ -51,6 +52,7 @@ class _ConvertOptions(TypedDict, total=False):
     card: Mapping[str, object] | None
     threads: int | None
     progress: Progress
+    verify_progress: Progress
     on_result: Callable[[Conversion], object]
 
 
@@ -70,6 +72,7 @@ def convert(
     *,
     dtype: str | Sequence[str] = "native",
     verify: str = "full",
+    text: Place | None = None,
     tokenizer: Place | None = None,
     base: Place | None = None,
     overrides: Mapping[str, object] | None = None,
@@ -79,6 +82,7 @@ def convert(
     card: Mapping[str, object] | None = None,
     threads: int | None = None,
     progress: Progress = _ignore,
+    verify_progress: Progress = _ignore,
     on_result: Callable[[Conversion], object] = _ignore,
 ) -> Conversion | list[Conversion]:
     """Convert `source` into the folder `output`, which appears only once it is whole and verified.
@@ -94,6 +98,7 @@ def convert(
     targets = [options.parse_target(to, one, max_shard_size, imatrix=imatrix, name=name, card=card) for one in dtypes]
     level, settings = options.parse_level(verify), options.parse_overrides(overrides or {})
     options.parse_file(imatrix, "the imatrix")
+    text_file = options.parse_text(text, level)
     places = destination.places(fspath(output), targets, by_dtype=is_list)
     folders = {target: options.parse_path(place) for target, place in places.items()}
     results = []
@@ -109,8 +114,10 @@ def convert(
         _download(source, tokenizer, base),
         settings,
         level=level,
+        text=text_file,
         threads=usable_threads(threads),
         progress=progress,
+        verify_progress=verify_progress,
         published=published,
     )
     return results if is_list else results[0]
@@ -140,20 +147,22 @@ def verify(
     tokenizer: Place | None = None,
     base: Place | None = None,
     overrides: Mapping[str, object] | None = None,
+    text: Place | None = None,
     threads: int | None = None,
+    progress: Progress = _ignore,
 ) -> "Record":
     """Check any converted folder or file against its source. A difference is returned, with `passed` false."""
     from ckptflow.sources import parse_address
     from ckptflow.stages.download import files_of
     from ckptflow.stages.load import load
-    from ckptflow.stages.options import parse_overrides
+    from ckptflow.stages.options import parse_overrides, parse_text
     from ckptflow.stages.verify import verify_foreign
     from ckptflow.system.machine import usable_threads
     from ckptflow.system.stamps import Watch
 
-    settings = parse_overrides(overrides or {})
+    settings, text_file = parse_overrides(overrides or {}), parse_text(text, "full")
     found, result = _download(source, tokenizer, base), files_of(parse_address(fspath(converted)))
     watch = Watch([*found.checkpoint.paths, *result.paths])
-    record = verify_foreign(load(found, settings), result, usable_threads(threads))
+    record = verify_foreign(load(found, settings), result, usable_threads(threads), text=text_file, progress=progress)
     watch.confirm()
     return record

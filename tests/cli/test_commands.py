@@ -1,5 +1,6 @@
 """The command line's own behaviour."""
 
+import json
 import os
 import pty
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import termios
 
 import pytest
+from support.folders import names_in
 from support.models import GOLDEN
 
 import ckptflow
@@ -32,6 +34,16 @@ def test_convert_ends_with_the_verdict_and_code_that_loads_the_result(cli):
     assert "wrote 312 kB of 312 kB" in result.stderr and "\r" not in result.stderr
     exec(code, scope := {"transformers": transformers})
     assert scope["model"].config.hidden_size == 32
+
+
+def test_several_dtypes_and_verify_measure_the_users_text_and_show_progress(cli, tmp_path):
+    (tmp_path / "mine.txt").write_text("The ferry left at noon, and the gulls followed it out to sea. " * 3)
+    several = ckptflow.convert(LLAMA, "gguf", "out", dtype=["float16", "q8_0"], text="mine.txt")
+    assert [result.verification.drift.sample for result in several] == ["text", "text"]
+    assert names_in("out") == ["float16", "q8_0"]
+    alone = cli("verify", LLAMA, "out/q8_0", "--text", "mine.txt", "--json")
+    assert json.loads(alone.stdout)["drift"]["kl"] == pytest.approx(several[1].verification.drift.kl, rel=0.01)
+    assert "verified 100%" in alone.stderr
 
 
 def test_a_terminal_gets_a_bar(tmp_path):
@@ -62,6 +74,9 @@ def test_a_terminal_gets_a_bar(tmp_path):
         (["--to", "gguf", "--dtype", "q8_0,wide"], "unknown dtype 'wide'"),
         (["--to", "gguf", "--dtype", ","], "no dtype is named"),
         (["--to", "gguf", "--imatrix", "gone.gguf"], "gone.gguf: no such file"),
+        (["--to", "hf", "--text", "gone.txt"], "gone.txt: no such file"),
+        (["--to", "hf", "--text", LLAMA / "tokenizer.model"], "is not UTF-8 text"),
+        (["--to", "hf", "--text", __file__, "--verify", "none"], "only at the verification level `full`"),
         (["--to", "gguf", "--card", "mit"], "--card mit: write it as KEY=VALUE"),
         (["--to", "llmc"], "Formats that can: gguf, hf, lit-llama, litgpt, meta"),
         (["--to", "hf", "--set", "heads"], "KEY=VALUE"),

@@ -27,6 +27,7 @@ _overrides = click.option(
     multiple=True,
     help="State what the source's files do not: heads, context, qkv_parts, rope_factor or pre_tokenizer.",
 )
+_text = click.option("--text", metavar="FILE", help="Measure the quality lost on this text, not on the built-in one.")
 _threads = click.option("--threads", type=click.IntRange(min=1), help="Default: every core.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -71,6 +72,7 @@ def main(ctx: click.Context) -> None:
 @click.option("--to", required=True, metavar="FORMAT", cls=choices.LazyHelp, describe=choices.formats)
 @click.option("--dtype", "dtypes", multiple=True, metavar="DTYPE", cls=choices.LazyHelp, describe=choices.dtypes)
 @click.option("--verify", default="full", metavar="LEVEL", help="full (default), tensors or none.")
+@_text
 @click.option("-o", "--output", required=True, metavar="DIR", help="A new or empty folder, or an earlier result.")
 @_base
 @_tokenizer
@@ -101,8 +103,9 @@ def convert(dtypes: tuple[str, ...], assignments: tuple[str, ...], card: tuple[s
     from ckptflow.stages.options import parse_card_assignments
 
     options |= {"dtype": ",".join(dtypes or ["native"]), "overrides": _parsed(assignments)}
-    with progress.writing() as writing:
-        api.convert(**options, card=parse_card_assignments(card), progress=writing, on_result=display.conversion)
+    options["card"] = parse_card_assignments(card)
+    with progress.writing() as writing, progress.verifying() as verifying:
+        api.convert(**options, progress=writing, verify_progress=verifying, on_result=display.conversion)
 
 
 @main.command()
@@ -128,6 +131,7 @@ def inspect(assignments: tuple[str, ...], as_json: bool, **options: Any) -> None
 @_base
 @_tokenizer
 @_overrides
+@_text
 @_threads
 @_json
 def verify(assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -137,7 +141,8 @@ def verify(assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
     Example:
       ckptflow verify hf://HuggingFaceTB/SmolLM2-135M-Instruct smollm2-f16.gguf
     """
-    record = api.verify(**options, overrides=_parsed(assignments))
+    with progress.verifying() as verifying:
+        record = api.verify(**options, overrides=_parsed(assignments), progress=verifying)
     (display.as_json if as_json else display.verification)(record)
     sys.exit(0 if record.passed else VerificationError.exit_status)
 

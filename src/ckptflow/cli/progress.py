@@ -52,3 +52,10 @@ def writing() -> closing[Meter]:
         return f"wrote {readable_size(done)} of {readable_size(total)}"
 
     return closing(Meter(line, desc="writing", unit="B", unit_scale=True))
+
+
+def verifying() -> closing[Meter]:
+    def line(done: int, total: int) -> str:
+        return f"verified {done * 100 // max(total, 1)}%"
+
+    return closing(Meter(line, desc="verifying", bar_format="{l_bar}{bar}| [{elapsed}<{remaining}]"))

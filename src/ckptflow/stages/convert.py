@@ -1,8 +1,7 @@
 """Stages 2 to 5 in one process, for one result of a source or for several."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from importlib import import_module
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ckptflow.records.checkpoint import Source
@@ -15,9 +14,20 @@ from ckptflow.stages.provenance import digesting
 from ckptflow.stages.publish import publish_over, staging_beside
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
-from ckptflow.stages.verify import verify
+from ckptflow.stages.verify import verify, warm_up
 from ckptflow.system.background import HeadStart
 from ckptflow.verification.record import Record
+
+
+@contextmanager
+def _shared_pass(staged: Path) -> Iterator[Path]:
+    """The file through which the results share the source's forward pass. The lock on `staged` covers it."""
+    path = staged.with_name(f"{staged.name}.source-pass")
+    path.unlink(missing_ok=True)  # a killed run's
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def convert_into(
@@ -26,12 +36,14 @@ def convert_into(
     overrides: Overrides,
     *,
     level: Level,
+    text: Path | None,
     threads: int,
     progress: Callable[[int, int], object],
+    verify_progress: Callable[[int, int], object],
     published: Callable[[Target, Manifest, Record, list[str]], object],
 ) -> None:
     """`published` hears of each result once it is in its folder, with notes on what it replaced."""
-    imports = HeadStart(lambda: import_module("ckptflow.verification.checks"))
+    imports = HeadStart(lambda: warm_up(index))
 
     def written(done: int, total: int) -> None:
         progress(done, total)
@@ -41,6 +53,7 @@ def convert_into(
     with ExitStack() as stack:
         stack.callback(imports.wait)
         stagings = [stack.enter_context(staging_beside(folder)) for folder in folders.values()]
+        cache = stack.enter_context(_shared_pass(stagings[0])) if len(folders) > 1 else None
         digested = stack.enter_context(digesting(source, folders))
         index = load(source, overrides)
         plans = [remap(index, target) for target in folders]  # every refusal comes before the first write
@@ -50,7 +63,7 @@ def convert_into(
         for target, plan, staged, occupant in zip(folders, plans, stagings, occupants, strict=True):
             save(index, plan, staged, threads, written, digested=digested)
             imports.wait()
-            record = verify(index, plan, staged, level, threads)
+            record = verify(index, plan, staged, level, threads, text=text, cache=cache, progress=verify_progress)
             manifest = read_manifest(staged)
             notes = replacement_notes(occupant.manifest(), manifest)
             publish_over(occupant, staged, source)

@@ -100,6 +100,21 @@ def parse_file(word: str | PathLike[str] | None, role: str) -> Path | None:
     return parse_path(word) if word else None
 
 
+def parse_text(word: str | PathLike[str] | None, level: Level) -> Path | None:
+    """Reads the file through, so that a bad one is refused before the conversion and not after it."""
+    if not (path := parse_file(word, "the text")):
+        return None
+    if level != "full":
+        raise InputError(f"{word}: a text is used only at the verification level `full`, not `{level}`; leave one out")
+    try:
+        with path.open(encoding="utf-8") as file:
+            while file.read(1 << 20):
+                pass
+    except UnicodeDecodeError as error:
+        raise InputError(f"{word}: is not UTF-8 text ({error.reason}); save it as UTF-8") from error
+    return path
+
+
 def unused_notes(target: Target, **given: object) -> list[str]:
     """On the settings that `parse_target` dropped."""
     unused = [key for key, value in given.items() if value and not getattr(target, key)]
