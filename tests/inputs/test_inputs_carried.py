@@ -26,16 +26,32 @@ language: en
 ---
 """
 LEGAL = {"LICENSE": b"Terms \xa9\r\n", "NOTICE.txt": b"By us"}
-BELONGING = {"README.md": CARD, "voices.pt": b"\x80small", "helper.py": b"x = 1\n", "assets/deep/logo.png": b"\x89PNG"}
+BELONGING = {
+    "README.md": CARD,
+    "voices.pt": b"\x80small",
+    "model-mtp.safetensors": b"\x80",
+    "helper.py": b"x = 1\n",
+    "assets/deep/logo.png": b"\x89PNG",
+}
 NEEDLESS = [
     *("optimizer.pt", "rng_state_0.pth", "training_args.bin", "trainer_state.json", "runs/a/events.out.tfevents.1"),
     *("checkpoint-5/config.json", "checkpoint-5/model.safetensors", "global_step5/mp_rank_00_model_states.pt"),
     *("onnx/config.json", "model.onnx", "tf_model.h5", "flax_model.msgpack", "rust_model.ot", "pytorch_model.bin"),
-    *("original/consolidated.00.pth", "original/params.json", "64.tflite", ".gitattributes", "__pycache__/a.pyc"),
+    *(
+        "original/consolidated.00.pth",
+        "original/params.json",
+        "64.tflite",
+        "model.fp16.safetensors",
+        "pytorch_model.bin.index.json",
+        "pytorch_model-00001-of-00002.bin",
+        ".gitattributes",
+        "__pycache__/a.pyc",
+    ),
 ]
 LEFT = {
     ".env": b"KEY=1",
     "train.jsonl": b"{}",
+    "data/chats.txt": b"",
     "adapter_config.json": b"{}",
     "adapter_model.safetensors": b"",
     "ema.pt": bytes(500_000),
@@ -87,7 +103,9 @@ def test_each_file_travels_or_is_needless_or_is_named(source, tmp_path, hub, pla
 def test_other_formats_take_the_licence_and_name_the_rest(source, tmp_path, format):
     result = convert(put(source, LEGAL | BELONGING), format, tmp_path / "out")
     assert {name: data for name, data in folder_bytes(result.folder).items() if name in LEGAL | BELONGING} == LEGAL
-    assert any("assets/deep/logo.png, helper.py, voices.pt" in note for note in result.manifest.notes)
+    assert any(
+        "assets/deep/logo.png, helper.py, model-mtp.safetensors, voices.pt" in note for note in result.manifest.notes
+    )
     assert (
         folder_bytes(convert(result.folder, "hf", tmp_path / "back", overrides={"context": 200}).folder).items()
         >= LEGAL.items()

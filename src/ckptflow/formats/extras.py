@@ -27,13 +27,15 @@ _TRAINING_STATE = re.compile(
     r"|(.*/)?events\.out\.tfevents\..*|(checkpoint-\d+|global_step\d+|step-\d+|runs|logs|results|wandb|mlruns)/.*"
 )
 _OTHER_COPY = re.compile(
-    r"(onnx|openvino|coreml|original|metal|pytorch_model_fsdp_\d+)/.*|(config|params)\.json|model_config\.yaml"
-    r"|.*\.(onnx(_data|\.data)?|h5|keras|msgpack|tflite|ot|mlmodel|nemo|llamafile|gguf)|.*\.mlpackage/.*|openvino_\w+\.\w+"
-    r"|((pytorch_|tf_|flax_|lit_)?model|consolidated|lit-llama)(_fsdp)?([.-][\w.-]+)?"
-    r"\.(safetensors|bin|pth|index\.json|ckpt[\w.-]*)"
+    r"(onnx|openvino|coreml|original|metal)/.*|(config|params)\.json|model_config\.yaml|openvino_\w+\.\w+"
+    r"|(?!.*mmproj).*\.(onnx(_data|\.data)?|h5|keras|msgpack|tflite|ot|mlmodel|mlpackage/.*|nemo|llamafile|gguf)"
+    r"|((pytorch_|tf_|flax_|lit_)?model|consolidated|lit-llama)(_fsdp)?([.-](\d+|of|fp\d+|bf16|safetensors))*"
+    r"\.(safetensors|bin|pth|ckpt[\w.-]*|(\w+\.)?index(\.\w+)?\.json)"
 )
 _ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)|.*\.(lora|adapter\w*)")
-_DATA = re.compile(r".*\.(jsonl|parquet|arrow)(\.gz|\.zst)?")
+_DATA = re.compile(
+    r".*\.(jsonl|parquet|arrow)(\.gz|\.zst)?|(data|datasets?)/.*|(train|valid|val|test|dev)(_\w*(data|set))?\.(json|[ct]sv|txt)"
+)
 _PRIVATE = re.compile(r"(.*/)?(\.[^/]*(/.*)?|(hf_)?token(\.txt)?|stored_tokens|id_(rsa|ecdsa|ed25519)|.*\.(pem|key))")
 
 
@@ -60,7 +62,8 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
     )
 
     def is_needless(name: str) -> bool:
-        if name == MANIFEST or name.startswith(results) or _HOUSEKEEPING.fullmatch(name):
+        describes_result = MANIFEST in tree and name in (MANIFEST, "Modelfile")  # the source is itself a result
+        if describes_result or name.startswith(results) or _HOUSEKEEPING.fullmatch(name):
             return True
         if name.startswith(module_folders):
             return name.endswith("/pytorch_model.bin") and f"{posixpath.dirname(name)}/model.safetensors" in tree

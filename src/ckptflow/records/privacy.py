@@ -108,7 +108,7 @@ def _cleaned(key: str, value: Any, keeps_paths: bool) -> Any:
 
     def is_private(key: str, item: object) -> bool:
         if isinstance(item, str) and (_SECRET_KEY.fullmatch(key) or re.fullmatch(_TOKEN, item)):
-            return True
+            return not re.fullmatch(r"<.*>|\[.*\]", item)  # such as {"token": "<image>"}
         return not may_stay(key) and _is_path(key, item)
 
     if _MODEL_TEXT_KEY.fullmatch(key):

@@ -12,7 +12,7 @@ from ckptflow.records.card import lasting
 from ckptflow.records.checkpoint import Checkpoint, Origin, Source
 from ckptflow.sources import Address, parse_address
 from ckptflow.sources.bases import finding_base, named_base
-from ckptflow.sources.folders import base_files, open_folder, own_files, own_tokenizer
+from ckptflow.sources.folders import Folder, base_files, open_folder, own_files, own_tokenizer
 from ckptflow.sources.identity import origin
 from ckptflow.tokenizer import TokenIds, describe
 from ckptflow.values.listings import adapter_base
@@ -32,35 +32,47 @@ def download(
         checkpoint = locate(folder, folder.named, base is not None)
         if address.kind == "url" or (identify and address.kind == "local"):
             check_headers(checkpoint)
-    if base and not takes_base(checkpoint):
-        raise InputError(
-            f"{address}: is a whole model, and `base` is for an adapter or a sharded checkpoint; remove it"
-        )
-    implied, notes, base_origin = card_in_keys(checkpoint), folder.notes, None
-    if trained_on := adapter_base(checkpoint.adapter) if checkpoint.adapter else None:
-        implied = lasting({"base_model": trained_on.name})
-    named = named_base(address) if checkpoint.adapter and not base else None
-    if base := base or named:
-        with finding_base(address) if named else nullcontext(), open_folder(base, memo) as base_folder:
-            checkpoint, notes = on_base(checkpoint, base_folder, base_folder.named), notes or base_folder.notes
-        digested = base_files(checkpoint, tokenizer is not None) if identify else {}
-        base_origin = origin(base, base_folder, digested, memo, {})
-        if trained_on and base.kind == "local" and base.location.endswith(f"/{trained_on.name}"):
-            implied = {}  # a relative path that only looks like a repo's name
-    elif takes_base(checkpoint) and not checkpoint.configs:
+    trained_on = adapter_base(checkpoint.adapter) if checkpoint.adapter else None  # refuses before a base is fetched
+    implied = lasting({"base_model": trained_on.name}) if trained_on else card_in_keys(checkpoint)
+    checkpoint, base, base_folder = _completed(address, checkpoint, base, memo)
+    tokenizer_files, tokenizer_origin = _other_tokenizer(address, checkpoint, tokenizer, memo)
+    replaced = tokenizer_origin is not None
+    own_origin = origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, implied)
+    base_origin, notes = None, folder.notes
+    if base and base_folder:
+        base_origin = origin(base, base_folder, base_files(checkpoint, replaced) if identify else {}, memo, {})
+        own_origin, notes = _without_path_as_parent(own_origin, base), notes or base_folder.notes
+    tokenizer_files |= own_tokenizer(checkpoint, replaced)
+    checkpoint = replace(checkpoint, tokenizer=tokenizer_files, notes=checkpoint.notes + notes)
+    return Source(checkpoint, own_origin, tokenizer_origin, base_origin)
+
+
+def _completed(
+    address: Address, checkpoint: Checkpoint, given: Address | None, memo: Path | None
+) -> tuple[Checkpoint, Address | None, Folder | None]:
+    """The checkpoint on its base, and where that is."""
+    if given and not takes_base(checkpoint):
+        raise InputError(f"{address}: is a whole model, and `base` is for adapters and sharded checkpoints; remove it")
+    if base := given or (named_base(address) if checkpoint.adapter else None):
+        with nullcontext() if given else finding_base(address), open_folder(base, memo) as folder:
+            return on_base(checkpoint, folder, folder.named), base, folder
+    if takes_base(checkpoint) and not checkpoint.configs:
         raise InputError(
             f"{address}: is a sharded checkpoint with no config.json in its folder or the one above; "
             "name the model that the training began from with `base:` or `--base`"
         )
-    tokenizer_files, tokenizer_origin = _other_tokenizer(address, checkpoint, tokenizer, memo)
-    replaced = tokenizer_origin is not None
-    return Source(
-        replace(
-            checkpoint, tokenizer=tokenizer_files | own_tokenizer(checkpoint, replaced), notes=checkpoint.notes + notes
-        ),
-        origin(address, folder, own_files(checkpoint, replaced) if identify else {}, memo, implied),
-        tokenizer_origin,
-        base_origin,
+    return checkpoint, None, None
+
+
+def _without_path_as_parent(found: Origin, base: Address) -> Origin:
+    """PEFT records a base such as models/llama just as it does a repo's name."""
+    is_path = base.kind == "local" and any(
+        base.location.endswith(f"/{name}") for name in found.card.get("base_model", ())
+    )
+    return (
+        replace(found, card={key: value for key, value in found.card.items() if key != "base_model"})
+        if is_path
+        else found
     )
 
 
