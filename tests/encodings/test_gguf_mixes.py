@@ -20,7 +20,7 @@ UNUSUAL = {
     **{f"{name}.weight": (256, 4) for name in ("ssm_conv1d", "shortconv.conv")},
     "ffn_gate_inp_shexp.weight": (1, 256),
     "ssm_a": (2, 256),
-    "attn_k.weight": (2, 40),
+    "attn_k.weight": (2, 96),
     "ffn_down.weight": (2, 96),
 }
 UNTIED = {"token_embd.weight": (2, 256), "output.weight": (2, 256)}
@@ -34,6 +34,7 @@ MODELS = {
     "another of 80 layers": ("qwen3", 80, 2, 0, DENSE, UNTIED),
     "8 experts": ("llama", 17, 2, 8, EXPERTS, UNTIED),
     "3 experts": ("llama", 17, 2, 3, EXPERTS | UNUSUAL, TIED),
+    "odd rows": ("llama", 3, 2, 0, DENSE | {"ffn_down.weight": (2, 40)}, UNTIED),
     "hybrid": ("llama", 17, [0, *[2] * 16], 0, UNUSUAL, UNTIED),
 }
 
@@ -62,6 +63,8 @@ def test_the_mixes_equal_llama_quantizes(tmp_path, model):
     imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", path)]
 
     for recipe, options in [(recipe, []) for recipe in GGUF_RECIPES] + [("q4_0", imatrix), ("iq4_xs", imatrix)]:
+        if model == "odd rows" and recipe in ("q8_0", "q4_0"):
+            continue  # llama-quantize gives up here
         command = [require("llama-quantize"), "--dry-run", *options, path, recipe]
         log = subprocess.run(command, check=True, capture_output=True, text=True).stderr
         changed = re.findall(r"\d\] (\S+) .* MiB \((\w+)\)", log)

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from support.ggml import llama_quantize, tensor_digests
+from support.ggml import llama_quantize, tensor_digests, write_imatrix
 from support.models import hf_logits, save_tiny
 from support.programs import require
 from support.routes import convert, hf_tensors
@@ -30,7 +30,8 @@ def test_every_tensor_equals_llama_quantizes_and_is_verified(wide, tmp_path, dty
     result = quantised(wide, tmp_path / "out", dtype, weighted, verify="tensors")
     imatrix = wide / "imatrix.gguf" if weighted else None
     expected = llama_quantize(wide / "native/model.gguf", tmp_path / "expected.gguf", dtype, imatrix)
-    assert tensor_digests(found := result.folder / "model.gguf") == tensor_digests(expected)
+    found = result.folder / "model.gguf"
+    assert tensor_digests(found) == tensor_digests(expected)
     file_types = [gguf.GGUFReader(path).fields["general.file_type"].contents() for path in (found, expected)]
     assert file_types[0] == file_types[1]
     assert any("does not list blk.1.ffn_up.weight," in note for note in result.manifest.notes) == weighted
@@ -89,6 +90,42 @@ def test_one_flipped_bit_fails(wide, tmp_path, byte, what):
     up.data[7, byte] ^= 4
     record = ckptflow.verify(wide / "source", file)
     assert not record.passed and "blk.3.ffn_up.weight" in record.verdict, what
+
+
+def test_a_float32_source_that_went_through_float16_passes_and_the_route_is_named(tmp_path):
+    source = save_tiny(tmp_path / "source")
+    half = convert(source, "gguf", tmp_path / "half", dtype="float16", verify="none").folder / "model.gguf"
+    record = ckptflow.verify(source, llama_quantize(half, tmp_path / "q8_0.gguf", "q8_0"))
+    assert record.passed and "float16" in str(record), record.verdict
+
+
+@pytest.fixture(scope="module")
+def experts(tmp_path_factory):
+    """A folder like `wide`, for 8 experts in 3 layers."""
+    root = tmp_path_factory.mktemp("experts")
+    sizes = {"hidden_size": 256, "intermediate_size": 96, "num_attention_heads": 8, "head_dim": 32}
+    save_tiny(root / "source", "granitemoe", num_hidden_layers=3, num_local_experts=8, **sizes)
+    native = convert(root / "source", "gguf", root / "native", verify="none").folder / "model.gguf"
+    write_imatrix(root / "imatrix.gguf", native)
+    return root
+
+
+@pytest.mark.parametrize(("dtype", "weighted"), [("q4_k_m", False), ("q4_k_m", True), ("q3_k_m", True), ("q4_0", True)])
+def test_each_expert_has_its_own_importance(experts, tmp_path, dtype, weighted):
+    found = quantised(experts, tmp_path / "out", dtype, weighted, verify="tensors").folder / "model.gguf"
+    imatrix = experts / "imatrix.gguf" if weighted else None
+    expected = llama_quantize(experts / "native/model.gguf", tmp_path / "expected.gguf", dtype, imatrix)
+    assert tensor_digests(found) == tensor_digests(expected)
+
+
+def test_mxfp4_stays_mxfp4_unless_floats_are_asked_for(experts, tmp_path):
+    source = llama_quantize(experts / "native/model.gguf", tmp_path / "source.gguf", "mxfp4_moe")
+    name = "blk.1.ffn_down_exps.weight"
+    for dtype, kind in ("native", "MXFP4"), ("q4_k_m", "MXFP4"), ("bfloat16", "BF16"):
+        result = convert(source, "gguf", tmp_path / dtype, dtype=dtype, verify="tensors").folder / "model.gguf"
+        before, after = (next(t for t in gguf.GGUFReader(p).tensors if t.name == name) for p in (source, result))
+        assert after.tensor_type.name == kind
+        assert np.array_equal(*(gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in (before, after)))
 
 
 def test_another_quantisation_is_said_to_round_twice_and_the_same_one_is_copied(wide, tmp_path):

@@ -1,10 +1,12 @@
 """MLX's affine levels and FP8: the libraries' own bytes, written as several entries, and checked bit for bit."""
 
-from pathlib import Path
-
+import mlx.core as mx
 import numpy as np
 import pytest
 import torch
+from compressed_tensors.quantization import preset_name_to_scheme
+from compressed_tensors.quantization.lifecycle.forward import quantize
+from compressed_tensors.quantization.utils import calculate_qparams
 from safetensors.torch import load_file, save_file
 
 from ckptflow.containers.safetensors import read_tensors
@@ -18,7 +20,11 @@ from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.quantised import count_wrong, joined
 from ckptflow.verification.weight import Weight
 
-ANSWERS = load_file(Path(__file__).with_name("scaled.safetensors"))
+NOISE = torch.randn(4, 128, generator=torch.Generator().manual_seed(0))
+ROW = NOISE[:1]
+ROWS = torch.cat(
+    [NOISE / 50, ROW**5, ROW * 0, ROW * 0 + 0.3, ROW.abs() + 1, -ROW.abs(), ROW.round(), ROW / 1e5, ROW / 1e8]
+)
 SHAPE = (3, 4, 128)  # as experts
 FP8_CONFIG = {
     "quant_method": "compressed-tensors",
@@ -40,9 +46,25 @@ def config_of(encoding):
     return {"quantization": {"group_size": 64, "bits": int(encoding[0]), "mode": "affine"}}
 
 
+def by_the_library(values, encoding):
+    """Its entries, by the ends of their names."""
+    if encoding == "fp8":
+        arguments = preset_name_to_scheme("FP8_DYNAMIC", ["Linear"]).weights
+        scale, zero = calculate_qparams(*values.aminmax(dim=1, keepdim=True), arguments)
+        return {"weight": quantize(values, scale, zero, arguments, dtype=torch.float8_e4m3fn), "weight_scale": scale}
+    array = mx.array(values.float().numpy()).astype(getattr(mx, str(values.dtype)[6:]))
+    entries = [torch.from_numpy(np.array(entry.view(mx.uint8))) for entry in mx.quantize(array, 64, int(encoding[0]))]
+    words, scales, biases = entries
+    return {
+        "weight": words.view(torch.uint32),
+        "scales": scales.view(values.dtype),
+        "biases": biases.view(values.dtype),
+    }
+
+
 def written(folder, encoding, dtype):
     """The values, and the file's entries: two quantised tensors around a plain one."""
-    values = ANSWERS["rows"].to(getattr(torch, dtype)).reshape(SHAPE)
+    values = ROWS.to(getattr(torch, dtype)).reshape(SHAPE)
     save_file({"w": values}, folder / "source")
     view = whole("w", SHAPE)
     first, last = (Planned(f"{name}.weight", encoding, view, scale_dtype=dtype) for name in "ac")
@@ -59,9 +81,9 @@ def as_weights(entries):
     return {name: weight(tensor) for name, tensor in entries.items()}
 
 
-def wrong(values, entries, encoding):
+def wrong(values, entries, encoding, foreign=False):
     stored = joined(as_weights(entries), config_of(encoding))["a.weight"]
-    return count_wrong(values.flatten(0, 1), stored, range(12), foreign=False)
+    return count_wrong(values.flatten(0, -2), stored, range(values.shape[:-1].numel()), foreign=foreign)
 
 
 @encodings
@@ -71,9 +93,9 @@ def test_the_entries_hold_the_librarys_bytes_and_pass(tmp_path, monkeypatch, enc
     monkeypatch.setattr(run, "SPOOL_BYTES", 10)
     values, entries = written(tmp_path, encoding, dtype)
     for module in "ac":
-        for n, part in enumerate(["weight", "weight_scale"] if encoding == "fp8" else ["weight", "scales", "biases"]):
-            found = entries[f"{module}.{part}"].view(torch.uint8).flatten(0, 1)
-            assert torch.equal(found, ANSWERS[f"{dtype}.{encoding}.{n}"]), part
+        for part, expected in by_the_library(values.flatten(0, 1), encoding).items():
+            found = entries[f"{module}.{part}"].flatten(0, 1)
+            assert found.dtype == expected.dtype and torch.equal(found.view(torch.uint8), expected.view(torch.uint8))
     assert torch.equal(entries["b.weight"], values)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["result", "source"]
 
@@ -97,6 +119,21 @@ def test_a_flipped_bit_in_any_entry_and_another_packing_order_fail(tmp_path, enc
     words = entries["a.weight"]
     big_endian = words.view(torch.uint8).view(-1, 4).flip(1).view(*SHAPE[:2], -1).view(words.dtype)
     assert wrong(values, entries | {"a.weight": big_endian}, encoding)
+
+
+@pytest.mark.parametrize("encoding", ["2bit", "3bit", "5bit"])
+def test_the_widths_that_only_mlx_writes_are_checked_too(encoding):
+    entries = {f"a.{part}": entry for part, entry in by_the_library(ROWS, encoding).items()}
+    assert wrong(ROWS, entries, encoding, foreign=True) == 0
+    assert wrong(ROWS.roll(1, dims=1), entries, encoding, foreign=True)
+
+
+def test_another_tools_file_may_break_a_tie_either_way():
+    values = torch.tensor([[-8, 7, -5.5, *[0] * 61]])  # the third lies between levels 2 and 3
+    entries = {f"a.{part}": entry for part, entry in by_the_library(values, "4bit").items()}
+    for level, passes in (3, True), (4, False):
+        entries["a.weight"].view(torch.uint8)[0, 1] = 0x80 | level
+        assert wrong(values, entries, "4bit") and (wrong(values, entries, "4bit", foreign=True) == 0) == passes
 
 
 @pytest.mark.parametrize(

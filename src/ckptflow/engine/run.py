@@ -38,7 +38,7 @@ def _casting_work(tensor: Planned, stored: Mapping[str, Tensor]) -> int:
     sources = {stored[piece.tensor] for piece in tensor.view.pieces}
     if any(source.dtype in QUANTISED for source in sources):
         return _DECODING_COST * prod(tensor.view.shape)
-    is_scaled = any(piece.scale != 1 for piece in tensor.view.pieces)
+    is_scaled = any(piece.scale != 1 or piece.is_mapped for piece in tensor.view.pieces)
     return prod(tensor.view.shape) if is_scaled or any(read_as(source) != tensor.dtype for source in sources) else 0
 
 

@@ -23,7 +23,7 @@ def values_by_dtype(tensors: Iterable[Tensor]) -> Counter[str]:
 
 def is_exact(piece: Piece) -> bool:
     """Arithmetic, other than a change of exponent, gives values that the source's dtype would have to round."""
-    return abs(frexp(piece.scale)[0]) == 0.5
+    return abs(frexp(piece.scale)[0]) == 0.5 and not piece.is_mapped
 
 
 def common_dtype(model: Model, views: Iterable[View], target: Target, holds: Collection[str]) -> str:

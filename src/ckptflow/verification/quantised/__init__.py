@@ -48,7 +48,9 @@ def count_wrong(planned: Tensor, stored: Weight, rows: range, *, foreign: bool, 
 
     `weighted` says that an imatrix may have guided the quantiser.
     """
-    if isinstance(stored.raw, Affine | Fp8):
+    if isinstance(stored.raw, Affine):
+        return stored.raw.count_wrong(planned, rows, foreign=foreign)
+    if isinstance(stored.raw, Fp8):
         return stored.raw.count_wrong(planned, rows)
     values, data, dtype = planned.float().contiguous().numpy(), stored.raw(rows).numpy(), stored.dtype
     if dtype in ERROR_BOUNDS:

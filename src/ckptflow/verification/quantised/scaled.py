@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.weight import Weight, Weights
 
 _E4M3 = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).float()
+_TIE = 1e-4  # in levels: as near to halfway as float32 can tell
 _FP8_WEIGHTS = {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "channel", "dynamic": False}
 
 
@@ -39,6 +42,9 @@ class Affine:
         elif self.bits == 6:
             a, b, c = stream.view(-1, 3).T.contiguous()
             stream = torch.stack([a & 63, a >> 6 | (b & 15) << 2, b >> 4 | (c & 3) << 4, c >> 2], dim=-1)
+        elif self.bits != 8:  # only other tools write these
+            bits = np.unpackbits(stream.numpy(), bitorder="little").reshape(-1, self.bits)
+            stream = torch.from_numpy(np.packbits(bits, axis=1, bitorder="little"))
         return stream.view(len(rows), -1, self.group).float()
 
     def decode(self, rows: range) -> Tensor:
@@ -46,18 +52,26 @@ class Affine:
             self._levels(rows).mul_(self.scales.raw(rows)[..., None]).add_(self.biases.raw(rows)[..., None]).flatten(1)
         )
 
-    def count_wrong(self, planned: Tensor, rows: range) -> int:
+    def count_wrong(self, planned: Tensor, rows: range, *, foreign: bool) -> int:
+        """On a GPU, MLX breaks ties upwards, and some versions count zero among the values."""
         values, top = planned.float().reshape(len(rows), -1, self.group), 2**self.bits - 1
-        low, high = values.amin(dim=-1), values.amax(dim=-1)
-        starts_low, step = low.abs() > high.abs(), ((high - low) / top).clamp(min=1e-7)
-        edge, step = torch.where(starts_low, low, high), torch.where(starts_low, step, -step)
-        count = (edge / step).round()
-        scales, biases = torch.where(count != 0, edge / count, step), torch.where(count != 0, edge, 0)
-        levels = (values - biases[..., None]).div_(scales[..., None]).round_().clamp_(0, top)
-        wrong = levels.sub_(self._levels(rows)).abs_().amax(dim=-1) != 0
-        for expected, entry in (scales, self.scales), (biases, self.biases):
-            found = entry.raw(rows)
-            wrong |= expected.to(found.dtype) != found
+        levels, stored_scales, stored_biases = self._levels(rows), self.scales.raw(rows), self.biases.raw(rows)
+        low, largest = values.amin(dim=-1), values.amax(dim=-1)
+        wrong, ways = torch.ones_like(low, dtype=torch.bool), [(largest, 0.0)]
+        if foreign:
+            ways += product((largest, largest.clamp(min=0)), (_TIE, -_TIE))
+        for high, tie in ways:
+            starts_low, step = low.abs() > high.abs(), ((high - low) / top).clamp(min=1e-7)
+            edge, step = torch.where(starts_low, low, high), torch.where(starts_low, step, -step)
+            count = (edge / step + tie).round()
+            scales, biases = torch.where(count != 0, edge / count, step), torch.where(count != 0, edge, 0)
+            exact = (values - biases[..., None]).div_(scales[..., None]).clamp_(0, top)
+            differs = (exact if tie else exact.round_()).sub_(levels).abs_().amax(dim=-1) > 0.5 + _TIE
+            differs |= (scales.to(stored_scales.dtype) != stored_scales) | (
+                biases.to(stored_biases.dtype) != stored_biases
+            )
+            if not wrong.logical_and_(differs).any():
+                break
         return self.group * int(wrong.sum())
 
 
@@ -91,7 +105,11 @@ def _affine(module: str, entries: Weights, config: dict[str, Any]) -> Weight:
         raise MismatchError(f"{module} has scales, but the config and its other entries do not make it affine")
     bits, group = settings.get("bits"), settings.get("group_size", 0)
     shape = (*scales.shape[:-1], scales.shape[-1] * group)
-    if bits not in (4, 6, 8) or words.shape != (*shape[:-1], shape[-1] * bits // 32) or biases.shape != scales.shape:
+    if (
+        bits not in (2, 3, 4, 5, 6, 8)
+        or words.shape != (*shape[:-1], shape[-1] * bits // 32)
+        or biases.shape != scales.shape
+    ):
         raise MismatchError(f"the config says {bits} bits in groups of {group}, which does not fit {module}")
     if words.dtype != "uint32":
         raise MismatchError(f"{module}.weight is {words.dtype}, and MLX packs levels in uint32")
