@@ -42,7 +42,7 @@ def test_threads_and_chunks_change_no_byte(wide, tmp_path, monkeypatch, dtype, w
     plain = quantised(wide, tmp_path / "plain", dtype, weighted).folder / "model.gguf"
     monkeypatch.setattr(machine, "usable_threads", lambda granted: granted)
     monkeypatch.setattr(assembly, "CHUNK_VALUES", 1 << 16)
-    monkeypatch.setattr(rounding, "SLICE_VALUES", 11 * 256)
+    monkeypatch.setattr(rounding, "SLICE_VALUES", 48 * 256)
     options = {"dtype": dtype, "imatrix": wide / "imatrix.gguf" if weighted else None, "verify": "none"}
     ckptflow.convert(wide / "source", "gguf", tmp_path / "many", threads=40, **options)
     assert (tmp_path / "many/model.gguf").read_bytes() == plain.read_bytes()

@@ -70,7 +70,7 @@ from ckptflow.records.settings import Target
 machine.usable_threads, pools, make = lambda granted=None: 64, [], run.ThreadPoolExecutor
 run.ThreadPoolExecutor = lambda threads: pools.append(threads) or make(threads)
 ckptflow.convert(sys.argv[1], "gguf", sys.argv[2], dtype="q4_k_m", verify="none")
-print(*pools, machine.usage_so_far().peak_bytes >> 20)
+print(min(pools), machine.usage_so_far().peak_bytes >> 20)
 """
 
 
@@ -78,7 +78,7 @@ print(*pools, machine.usage_so_far().peak_bytes >> 20)
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])  # GPT-2's matrices are transposed
 def test_quantising_uses_every_core_in_little_memory(tmp_path, model_type):
     sizes = {"llama": {"hidden_size": 3072, "intermediate_size": 8192}, "gpt2": {"n_embd": 3072}}[model_type]
-    source = save_tiny(tmp_path / "source", model_type, num_hidden_layers=1, **sizes)
+    source = save_tiny(tmp_path / "source", model_type, torch.bfloat16, num_hidden_layers=1, **sizes)
     command = ["sh", "-c", '"$@"; exit $?', "-", sys.executable, "-c", _ON_64_CORES, source, tmp_path / "out"]
     threads, peak = map(int, subprocess.check_output(command).split())
     assert threads == 64 and peak < 512

@@ -1,6 +1,6 @@
 """Turns assembled rows into the bytes to store. Refuses what is not finite, before or after the cast."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from ckptflow.values import Tensor
 from ckptflow.values.reading import Reader
 
 SLICE_VALUES = 1 << 19  # quantised at once: a transposed chunk is far larger, and a search keeps several copies
+_SLICE_ROWS = 16  # the searches pad their rows to a multiple of this
 
 
 def is_quantised(tensor: Planned) -> bool:
     return tensor.dtype in QUANTISED or tensor.dtype in SCALED
 
 
-def _slices(tensor: Planned, rows: range) -> Iterator[range]:
+def _slices(tensor: Planned, rows: range, values: int) -> Iterator[range]:
     """None holds rows of two experts that an imatrix weighs differently."""
-    step, top = max(1, SLICE_VALUES // tensor.view.shape[-1]), rows.start
+    step, top = max(_SLICE_ROWS, values // tensor.view.shape[-1] // _SLICE_ROWS * _SLICE_ROWS), rows.start
     height = tensor.view.shape[-2] if tensor.importance else rows.stop
     while top < rows.stop:
         yield (part := range(top, min(top + step, rows.stop, top - top % height + height)))
@@ -33,7 +34,15 @@ def _slices(tensor: Planned, rows: range) -> Iterator[range]:
 
 
 class Encoder:
-    def __init__(self, stored: Mapping[str, Tensor], reader: Reader) -> None:
+    def __init__(
+        self,
+        stored: Mapping[str, Tensor],
+        reader: Reader,
+        slice_values: int = SLICE_VALUES,
+        each: Callable[..., Iterable[Sequence[Array]]] = map,
+    ) -> None:
+        """`each` maps the quantiser over the slices of a chunk."""
+        self._slice_values, self._each = min(slice_values, SLICE_VALUES), each
         self._stored, self._reader, self.assembler = stored, reader, Assembler(stored, reader)
 
     def encode(self, tensor: Planned, rows: range) -> list[Bytes]:
@@ -69,10 +78,12 @@ class Encoder:
     def _quantised(self, tensor: Planned, rows: range, bits: Array, dtype: str) -> Sequence[Array]:
         from ckptflow.encodings.schemes import encode
 
-        results = []
-        for part in _slices(tensor, rows):
+        @np.errstate(all="ignore")
+        def quantise(part: range) -> Sequence[Array]:
             values = self._reader.codec.widen(bits[part.start - rows.start : part.stop - rows.start], dtype)
-            results.append(encode(values, tensor.dtype, tensor.scale_dtype, self._importance(tensor, part.start)))
+            return encode(values, tensor.dtype, tensor.scale_dtype, self._importance(tensor, part.start))
+
+        results = list(self._each(quantise, _slices(tensor, rows, self._slice_values)))
         return [np.concatenate(entry) for entry in zip(*results, strict=True)] if results[1:] else results[0]
 
     def _importance(self, tensor: Planned, row: int) -> Array | None:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from shutil import copyfileobj
@@ -13,20 +14,20 @@ import numpy as np
 
 from ckptflow.containers.dtypes import QUANTISED
 from ckptflow.containers.registry import WRITERS
+from ckptflow.containers.stored import as_matrix
 from ckptflow.containers.writer import Bytes, Writer
 from ckptflow.encodings.bits import LIBRARY_CODEC, Codec
-from ckptflow.engine.assembly import Assembler
-from ckptflow.engine.output import OutputFile
+from ckptflow.engine.output import BUFFER_BYTES, OutputFile
 from ckptflow.engine.rounding import Encoder, is_quantised
 from ckptflow.plan.output import Plan, Planned, WeightFile
-from ckptflow.plan.view import View
 from ckptflow.records.checkpoint import Copy
 from ckptflow.records.digests import FileIdentity
 from ckptflow.values import Tensor, read_as, stored_parts
 from ckptflow.values.reading import Reader
 
 MAX_COPYING_THREADS = 8  # one file is written in order, so where there is little to compute, more only cost memory
-FULL_CHUNK_THREADS = 16  # more than this share the memory of this many, in smaller chunks
+QUEUED_VALUES = 16 << 20  # in all chunks that are not yet written: bounds memory on any number of threads
+_SMALLEST_CHUNK_VALUES = 1 << 15  # what a smaller one counts as
 COMPILE_ABOVE_VALUES = 200_000_000  # numpy casts this many in the time that numba takes to load
 _DECODING_COST = 5  # in casts
 SPOOL_BYTES = 16 << 20  # of an entry that waits for its turn; the rest of it waits on the disk
@@ -54,14 +55,6 @@ def _codec(plan: Plan, stored: Mapping[str, Tensor]) -> Codec:
 def _is_bound_by_arithmetic(file: WeightFile, stored: Mapping[str, Tensor]) -> bool:
     sources = (stored[piece.tensor] for tensor in file.tensors for piece in tensor.view.pieces)
     return any(map(is_quantised, file.tensors)) or any(read_as(source) != source.dtype for source in sources)
-
-
-def _chunks(assembler: Assembler, view: View, threads: int) -> list[range]:
-    chunks, parts = assembler.chunks(view, threads), -(-threads // FULL_CHUNK_THREADS)
-    if not chunks:
-        return [range(0)]
-    step = 1 << max(1, len(chunks[0]) // parts).bit_length() - 1
-    return [rows[top : top + step] for rows in chunks for top in range(0, len(rows), step)]
 
 
 class _TensorWriter:
@@ -96,17 +89,21 @@ def _write_tensors(file: WeightFile, writer: _TensorWriter, encoder: Encoder, th
         writer.write(tensor, parts, is_first=rows.start == 0, is_last=is_last)
         done(sum(map(len, parts)))
 
-    pool, queued = ThreadPoolExecutor(threads), deque[Future[None]]()
+    pool, queued, room = ThreadPoolExecutor(threads), deque[tuple[Future[None], int]](), QUEUED_VALUES
+    last = None
     try:
         for tensor in file.tensors:
-            chunks = _chunks(encoder.assembler, tensor.view, threads)
+            chunks = encoder.assembler.chunks(tensor.view, min(threads, MAX_COPYING_THREADS)) or [range(0)]
             for rows in chunks:
-                queued.append(
-                    pool.submit(write_chunk, tensor, rows, rows is chunks[-1], queued[-1] if queued else None)
-                )
-            while len(queued) > 64 * threads:
-                queued.popleft().result()
-        queued[-1].result()
+                values = max(len(rows) * as_matrix(tensor.view.shape)[1], _SMALLEST_CHUNK_VALUES)
+                while queued and room < values:
+                    oldest, freed = queued.popleft()
+                    oldest.result()
+                    room += freed
+                last = pool.submit(write_chunk, tensor, rows, rows is chunks[-1], last)
+                queued.append((last, values))
+                room -= values
+        queued[-1][0].result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -128,14 +125,17 @@ def run(
     np.empty(30 << 20, np.uint8)
     used = [stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces]
     used += stored_parts(tuple(tensor.importance for tensor in plan.tensors))
-    with Reader(used, _codec(plan, stored)) as reader:
+    with Reader(used, _codec(plan, stored)) as reader, ThreadPoolExecutor(threads) as helpers:
         encoder = Encoder(stored, reader)
+        if threads > MAX_COPYING_THREADS:  # there may be more threads than chunks, so they share each chunk's rows
+            encoder = Encoder(stored, reader, QUEUED_VALUES // threads, helpers.map)
         for file in plan.weights:
             workers = threads if _is_bound_by_arithmetic(file, stored) else min(threads, MAX_COPYING_THREADS)
             written[file.name] = _write_weights(file, folder, encoder, workers, done)
         reader.confirm_intact()
     for name, content in plan.files.items():
-        with OutputFile(folder / name) as output:
-            output.write(Path(content.path).read_bytes() if isinstance(content, Copy) else content)
+        source = Path(content.path).open("rb") if isinstance(content, Copy) else BytesIO(content)  # noqa: SIM115
+        with source, OutputFile(folder / name) as output:
+            copyfileobj(source, output, BUFFER_BYTES)
         written[name] = output.identity
     return written
