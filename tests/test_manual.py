@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,12 @@ def test_links_lead_somewhere(page):
         text = (page.parent / (target or page.name)).read_text()
         headings = re.findall(r"^#+ (.*)", text, re.M)
         assert not anchor or anchor in (re.sub(r"[^\w -]", "", found.lower()).replace(" ", "-") for found in headings)
+
+
+def test_the_table_of_routes_is_current():
+    generator = runpy.run_path(ROOT / "docs/generate.py")
+    for page in generator["PAGES"]:
+        assert generator["routes"]() in page.read_text(), "run `make docs`"
 
 
 @pytest.mark.parametrize(("page", "record"), [("manifest", Manifest), ("configuration", Overrides)])
