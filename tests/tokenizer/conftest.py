@@ -3,19 +3,29 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import pytest
 from huggingface_hub import snapshot_download
-from support.tokenizers import STYLES, write_byte_bpe, write_sentencepiece, write_tiktoken
+from support.tokenizers import STYLES, write_byte_bpe, write_gemma, write_sentencepiece, write_tekken, write_tiktoken
 from tokenizers import models
 
+from ckptflow.formats import FORMATS
 from ckptflow.records.checkpoint import Copy
+from ckptflow.records.settings import Overrides
 from ckptflow.tokenizer import FILES, TokenIds, describe
+from ckptflow.verification.tokenizer import compare_tokenizers
 
-REAL = {"real-gpt2": "openai-community/gpt2", "real-smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+REAL = {
+    "real-gpt2": "openai-community/gpt2",
+    "real-smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "real-granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "real-pythia": "EleutherAI/pythia-70m",
+}
 GOLDEN = Path(__file__).parents[2] / "examples/golden/llama/hf"
 NO_IDS = TokenIds()
+ROWS = 900
 
 
 class Bench:
@@ -39,11 +49,16 @@ class Bench:
             write_sentencepiece(folder, model_type="unigram", byte_fallback=False, vocab_size=120, **options)
         elif name == "tiktoken":
             write_tiktoken(folder, 600)
-        elif name == "metaspace":  # as transformers itself converts LLaMA's tokenizer.model
-            from transformers import AutoTokenizer
-
-            AutoTokenizer.from_pretrained(GOLDEN).save_pretrained(folder)
-            (folder / "tokenizer.model").unlink(missing_ok=True)
+        elif name == "tekken.json":
+            write_tekken(folder, 600)
+        elif name in ("gemma", "gemma2"):
+            write_gemma(folder, 600, tab_for_byte=name == "gemma2")
+        elif name == "metaspace":
+            return self.resaved(self.source("golden"), "llama")
+        elif name == "mistral":
+            write_sentencepiece(folder)
+            self.edit(folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizer", add_bos_token=True)
+            return self.resaved(folder, "mistral")
         elif name == "pair":
             write_byte_bpe(folder, 600)
             whole = json.loads((folder / "tokenizer.json").read_text())
@@ -57,6 +72,18 @@ class Bench:
                 shutil.copyfile(path, folder / path.name)
         return folder
 
+    def auto_tokenizer(self, folder, model_type="llama"):
+        from transformers import AutoTokenizer
+
+        self.edit(folder / "config.json", model_type=model_type)
+        return AutoTokenizer.from_pretrained(folder)
+
+    def resaved(self, source, model_type):
+        """As a fine-tune leaves it: loaded and saved by transformers."""
+        self.auto_tokenizer(source, model_type).save_pretrained(folder := self.new_folder())
+        (folder / "tokenizer.model").unlink(missing_ok=True)
+        return folder
+
     def edit(self, path, **changes):
         path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
 
@@ -64,6 +91,27 @@ class Bench:
         files = {name: str(folder / name) for name in FILES if (folder / name).exists()}
         model = folder / "model.gguf"
         return describe(files, ids, rows, str(model) if model.exists() else None, **options)
+
+    def index(self, tokenizer, rows=None, pre_tokenizer=None, architecture="llama", format="hf", configs=()):
+        """As much of an Index as the export of a tokenizer reads."""
+        checkpoint = SimpleNamespace(format=format, configs=dict(configs))
+        return SimpleNamespace(
+            tokenizer=self.describe(tokenizer) if isinstance(tokenizer, Path) else tokenizer,
+            overrides=Overrides(pre_tokenizer=pre_tokenizer),
+            model=SimpleNamespace(vocab=rows or ROWS, architecture=architecture),
+            source=SimpleNamespace(checkpoint=checkpoint, tokenizer_origin=None),
+        )
+
+    def export(self, tokenizer, target, *arguments, **options):
+        """`tokenizer` is a folder or its description."""
+        return FORMATS[target].export(self.index(tokenizer, *arguments, **options))
+
+    def convert(self, *arguments, **options):
+        return self.write(self.export(*arguments, **options))
+
+    def compare(self, source, converted, target="hf", rows=None):
+        described = (self.describe(side) if isinstance(side, Path) else side for side in (source, converted))
+        return compare_tokenizers(*described, rows or ROWS, target)
 
     def write(self, export):
         folder = self.new_folder()

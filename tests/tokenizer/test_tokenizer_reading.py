@@ -8,14 +8,14 @@ import msgspec
 import pytest
 
 from ckptflow.errors import CkptflowError, InputError
-from ckptflow.tokenizer import TokenIds, Tokenizer, export_gguf, export_litgpt, export_meta
-from ckptflow.verification.tokenizer import compare_tokenizers
+from ckptflow.tokenizer import TokenIds, Tokenizer
 
 MAIN_FILES = [
     ("gpt-2", "tokenizer.json"),
     ("gpt-2", "tokenizer_config.json"),
     ("sentencepiece", "tokenizer.model"),
     ("tiktoken", "tokenizer.model"),
+    ("tekken.json", "tekken.json"),
     ("pair", "vocab.json"),
     ("pair", "merges.txt"),
 ]
@@ -39,7 +39,7 @@ def test_each_kind_is_described(bench, name, kind, size, ids):
 
 def test_llama_3_1_has_other_special_tokens(bench):
     source = bench.source("tiktoken")
-    old, new = (export_gguf(bench.describe(source, scaled_rope=s), 856, None).metadata for s in (False, True))
+    old, new = (bench.export(bench.describe(source, scaled_rope=s), "gguf").metadata for s in (False, True))
     assert old["tokenizer.ggml.tokens"][608:611] == [
         "<|reserved_special_token_4|>",
         "<|eot_id|>",
@@ -58,18 +58,17 @@ def test_every_stop_id_is_kept_and_ids_that_are_no_tokens_are_dropped(bench):
     source = bench.source("gpt-2")
     bench.edit(source / "generation_config.json", eos_token_id=[7, 599])
     tokenizer = bench.describe(source, TokenIds(50256, (8, 50256), -1), rows=640)
-    assert (tokenizer.ids, tokenizer.generation_stops) == (TokenIds(598, (599, 7, 8)), (7, 599))
+    assert tokenizer.ids == TokenIds(598, (599, 7, 8))
 
 
-def test_more_tokens_than_rows_are_refused(bench):
+def test_more_ordinary_tokens_than_rows_are_refused(bench):
     source = bench.source("gpt-2")
-    bench.edit(source / "added_tokens.json", more=600)
-    with pytest.raises(InputError, match=r"tokenizer\.json.*601 tokens.*600 rows"):
-        bench.describe(source, rows=600)
+    with pytest.raises(InputError, match=r"tokenizer\.json.*600 tokens.*597 rows"):
+        bench.describe(source, rows=597)
 
 
 def test_an_absurd_id_is_refused_before_anything_is_allocated(bench):
-    source = bench.source("gpt-2")
+    source = bench.source("sentencepiece")
     bench.edit(source / "added_tokens.json", more=10**12)
     with pytest.raises(InputError, match=r"added_tokens\.json.*limit"):
         bench.describe(source)
@@ -103,7 +102,7 @@ def test_a_damaged_tokenizer_model_beside_tokenizer_json_is_refused_where_it_wou
     source = bench.source("metaspace")
     (source / "tokenizer.model").write_bytes((bench.source("golden") / "tokenizer.model").read_bytes()[:1000])
     with pytest.raises(InputError, match=r"tokenizer\.model: damaged"):
-        export_meta(bench.describe(source))
+        bench.export(source, "meta")
 
 
 def mutated_json(rng, node):
@@ -130,17 +129,16 @@ def test_mutated_files_give_a_faithful_result_or_our_own_error(bench, name, file
         path.write_bytes(rng.choice([flipped, retyped, retyped]))
         with suppress(CkptflowError):
             source = bench.describe(path.parent, rows=900)
-            assert compare_tokenizers(source, bench.describe(bench.write(export_litgpt(source))), 900)[0] == []
-            export_meta(source)
-            export_gguf(source, 900, None)
+            assert bench.compare(source, bench.convert(source, "litgpt"), "litgpt")[0] == []
+            bench.export(source, "meta")
+            bench.export(source, "gguf")
 
 
 def test_no_heavy_library_is_imported(bench):
     program = """
 import sys
-import ckptflow.tokenizer as package, ckptflow.verification.tokenizer
-tokenizer = package.describe({"tokenizer.json": sys.argv[1]}, package.TokenIds(), None)
-package.export_gguf(tokenizer, 600, None), package.export_litgpt(tokenizer), package.export_meta(tokenizer)
+import ckptflow.tokenizer as package
+package.describe({"tokenizer.json": sys.argv[1]}, package.TokenIds(), None)
 heavy = {"numpy", "torch", "transformers", "gguf", "sentencepiece", "google.protobuf", "tokenizers"}
 print(*sys.modules.keys() & heavy)
 """

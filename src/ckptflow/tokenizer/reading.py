@@ -10,22 +10,22 @@ import xxhash
 
 from ckptflow.containers.sniff import refuse_placeholder
 from ckptflow.errors import InputError
-from ckptflow.tokenizer import gguf_keys, sentencepiece_model, side_files, tiktoken_model, tokenizer_json
+from ckptflow.tokenizer import gguf_keys, sentencepiece_model, side_files, tekken, tiktoken_model, tokenizer_json
 from ckptflow.tokenizer.description import (
-    GENERATION,
+    CONFIG,
     JSON,
     MERGES,
     MODEL,
+    TEKKEN,
     VOCAB,
-    VOCABULARIES,
     Kind,
     TokenIds,
     Tokenizer,
     merge_ids,
 )
-from ckptflow.tokenizer.side_files import SideFiles
+from ckptflow.tokenizer.side_files import SideFiles, Token
 from ckptflow.tokenizer.text import read_json
-from ckptflow.tokenizer.vocabulary import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED, Vocabulary
+from ckptflow.tokenizer.vocabulary import ADDED_TYPES, BYTE, CONTROL, NORMAL, SPACE, UNKNOWN, USER_DEFINED, Vocabulary
 
 
 class Contents(NamedTuple):
@@ -36,6 +36,7 @@ class Contents(NamedTuple):
     templates: dict[str, str]
     named: TokenIds  # by name, in the tokenizer's config; chat templates refer to these
     generation: TokenIds
+    disagreements: list[str]  # between tokenizer.json and the flags of its config, which win
 
     def ids(self, stated: TokenIds, rows: int | None = None) -> TokenIds:
         own = self.vocabulary.ids if self.vocabulary else TokenIds()
@@ -47,29 +48,35 @@ class Contents(NamedTuple):
 
 
 def describe(
-    files: Mapping[str, str], ids: TokenIds, rows: int | None, gguf: str | None = None, *, scaled_rope: bool = False
+    files: Mapping[str, str],
+    ids: TokenIds,
+    rows: int | None,
+    gguf: str | None = None,
+    *,
+    scaled_rope: bool = False,
+    processor: str | None = None,
 ) -> Tokenizer:
     """Check a model's tokenizer files and sum them up.
 
     `ids` are those of the model's config. The tokenizer embedded in `gguf` serves if `files` has no vocabulary.
     `scaled_rope` tells LLaMA 3.1 and later from LLaMA 3, which names the special tokens of tiktoken differently.
     """
-    files = _without_placeholders(files)
-    if files.keys() & {*VOCABULARIES, MERGES}:
-        gguf = None
-    contents = load(Tokenizer(files=files, gguf=gguf, scaled_rope=scaled_rope))
-    size = len(contents.vocabulary.tokens) if contents.vocabulary else 0
-    if contents.vocabulary and rows is not None and size > rows:
+    tokenizer = Tokenizer(files=_without_placeholders(files), gguf=gguf, processor=processor, scaled_rope=scaled_rope)
+    contents = load(tokenizer)
+    vocabulary = contents.vocabulary
+    # Added tokens may lie past the embedding, as Gemma 3's image token does: only a text that has one fails.
+    if vocabulary and rows is not None and {NORMAL, BYTE} & {*vocabulary.types[rows:]}:
         raise InputError(
-            f"{contents.vocabulary.path}: the tokenizer has {size:,} tokens, added ones included, but the embedding "
-            f"has only {rows:,} rows; resize the embedding, or set `tokenizer` to the one this model was trained with"
+            f"{vocabulary.path}: the tokenizer has {len(vocabulary.tokens):,} tokens, but the embedding has only "
+            f"{rows:,} rows; resize the embedding, or set `tokenizer` to the one this model was trained with"
         )
-    merged, stated = contents.ids(ids, rows), merge_ids(ids, rows=rows)
-    if GENERATION in files:
-        obeyed = merge_ids(contents.generation, rows=rows)
-    else:
-        obeyed = stated if ids != TokenIds() and gguf is None else merged
-    return Tokenizer(contents.kind, size, merged, stated, obeyed.stops, files, gguf, scaled_rope)
+    return msgspec.structs.replace(
+        tokenizer,
+        kind=contents.kind,
+        size=len(vocabulary.tokens) if vocabulary else 0,
+        ids=contents.ids(ids, rows),
+        stated=merge_ids(ids, rows=rows),
+    )
 
 
 def describe_verbatim(files: Mapping[str, str]) -> Tokenizer:
@@ -88,44 +95,65 @@ def _without_placeholders(files: Mapping[str, str]) -> dict[str, str]:
 
 def load(tokenizer: Tokenizer) -> Contents:
     files = tuple((name, Path(path)) for name, path in tokenizer.files.items())
-    if tokenizer.gguf is not None:
-        return _read(dict(files), Path(tokenizer.gguf), tokenizer.scaled_rope)
-    digests = tuple(xxhash.xxh3_128_digest(path.read_bytes()) for _, path in files)
-    return _read_once(files, digests, tokenizer.scaled_rope)
+    processor, gguf = (Path(path) if path else None for path in (tokenizer.processor, tokenizer.embedded_in))
+    if gguf:
+        return _read(dict(files), processor, gguf, tokenizer.scaled_rope)
+    paths = filter(None, [*dict(files).values(), processor])
+    digests = tuple(xxhash.xxh3_128_digest(path.read_bytes()) for path in paths)
+    return _read_once(files, processor, digests, tokenizer.scaled_rope)
 
 
 @lru_cache(maxsize=1)
-def _read_once(files: tuple[tuple[str, Path], ...], _digests: tuple[bytes, ...], scaled_rope: bool) -> Contents:
-    return _read(dict(files), None, scaled_rope)
+def _read_once(
+    files: tuple[tuple[str, Path], ...], processor: Path | None, _digests: tuple[bytes, ...], scaled_rope: bool
+) -> Contents:
+    return _read(dict(files), processor, None, scaled_rope)
 
 
-def _read(paths: dict[str, Path], gguf: Path | None, scaled_rope: bool) -> Contents:
-    side = side_files.read(paths)
+def _read(paths: dict[str, Path], processor: Path | None, gguf: Path | None, scaled_rope: bool) -> Contents:
+    side = side_files.read(paths, processor)
     kind, vocabulary = _read_vocabulary(paths, gguf, side, scaled_rope)
     templates = side.templates or (gguf_keys.read_templates(gguf) if gguf else {})
     if vocabulary is None:
-        return Contents(None, None, templates, TokenIds(), side.generation)
-    _add_tokens(vocabulary, side)
-    if kind != "tokenizer.json":  # which transformers obeys whatever the config says
-        config = side.config
-        vocabulary.add_bos = vocabulary.add_bos if config.add_bos_token is None else config.add_bos_token
-        vocabulary.add_eos = vocabulary.add_eos if config.add_eos_token is None else config.add_eos_token
+        return Contents(None, None, templates, TokenIds(), side.generation, [])
+    _add_tokens(vocabulary, side, renumbers=kind in ("tokenizer.json", "vocab+merges"))
     # GPT-2's files name no token, and leave it to the defaults of its class.
     default = tokenizer_json.END_OF_TEXT if vocabulary.rule == "gpt-2" and gguf is None and not side.named else None
     bos, eos = (vocabulary.find(side.named.get(role, default)) for role in ("bos", "eos"))
     named = TokenIds(bos, () if eos is None else (eos,), vocabulary.find(side.named.get("pad")))
-    return Contents(kind, vocabulary, templates, named, side.generation)
+    overruled = _follow_flags(vocabulary, side, named)
+    disagreements = [f"{flag} in {CONFIG} disagrees with {JSON}" for flag in overruled if kind == "tokenizer.json"]
+    return Contents(kind, vocabulary, templates, named, side.generation, disagreements)
+
+
+def _follow_flags(vocabulary: Vocabulary, side: SideFiles, named: TokenIds) -> list[str]:
+    """Lay the config's explicit flags over the vocabulary's file, and return those that changed it."""
+    config, overruled = side.config, []
+    has_bos, has_eos = (named.bos, vocabulary.ids.bos) != (None, None), bool(named.stops or vocabulary.ids.stops)
+    if config.add_bos_token not in (None, vocabulary.add_bos) and has_bos and not vocabulary.long_prefix:
+        vocabulary.add_bos = not vocabulary.add_bos
+        overruled.append(f"add_bos_token: {vocabulary.add_bos}".lower())
+    if config.add_eos_token not in (None, vocabulary.add_eos) and has_eos:
+        vocabulary.add_eos = not vocabulary.add_eos
+        overruled.append(f"add_eos_token: {vocabulary.add_eos}".lower())
+    if config.add_prefix_space is not None:
+        vocabulary.space_prefix = config.add_prefix_space
+    if config.split_special_tokens:
+        vocabulary.splits_special_tokens = True
+    return overruled
 
 
 def _read_vocabulary(
     paths: dict[str, Path], gguf: Path | None, side: SideFiles, scaled_rope: bool
 ) -> tuple[Kind | None, Vocabulary | None]:
     if JSON in paths:
-        return "tokenizer.json", tokenizer_json.read(paths[JSON])
+        return "tokenizer.json", tokenizer_json.read(paths[JSON], side)
     if MODEL in paths and sentencepiece_model.detect(paths[MODEL]):
         return "sentencepiece", sentencepiece_model.read(paths[MODEL])
     if MODEL in paths:
         return "tiktoken", tiktoken_model.read(paths[MODEL], scaled_rope)
+    if TEKKEN in paths:
+        return "tekken", tekken.read(paths[TEKKEN])
     if VOCAB in paths and MERGES in paths:
         return "vocab+merges", tokenizer_json.read_pair(paths[VOCAB], paths[MERGES], side)
     if half := paths.get(VOCAB) or paths.get(MERGES):
@@ -133,12 +161,34 @@ def _read_vocabulary(
     return ("gguf", gguf_keys.read(gguf)) if gguf else (None, None)
 
 
-def _add_tokens(vocabulary: Vocabulary, side: SideFiles) -> None:
-    for index, (token, path) in sorted(side.added.items()):
-        is_new = index >= len(vocabulary.tokens) or vocabulary.types[index] == UNUSED
-        if is_new or (vocabulary.types[index] != NORMAL and vocabulary.tokens[index] != token):
-            vocabulary.add(index, token, CONTROL if token in side.special else USER_DEFINED, path)
+def _add_tokens(vocabulary: Vocabulary, side: SideFiles, renumbers: bool) -> None:
+    """Add the tokens that the side files list or name, as transformers does.
+
+    Where it `renumbers`, a new token takes the next id, whichever the file states.
+    """
+    added = vocabulary.of_type(*ADDED_TYPES)
+    wanted = {*side.special, *(token.content for token, _ in side.added.values())}
+    known = {token: index for index, token in enumerate(vocabulary.tokens) if token in wanted}
+    listed = [(index, token, path) for index, (token, path) in sorted(side.added.items(), key=lambda item: item[0])]
+    named = [(None, Token(token, special=True), vocabulary.path) for token in side.special]
+    for stated, token, path in [*listed, *named]:
+        text = token.content
+        if text in known:
+            index = known[text]
+        elif renumbers or stated is None:
+            index = known[text] = len(vocabulary.tokens)
+        elif stated >= len(vocabulary.tokens) or vocabulary.types[stated] != NORMAL:
+            index = known[text] = stated
+        else:
+            continue
+        if token.special:
+            vocabulary.add(index, text, CONTROL, path)
+        elif text not in added and not (SPACE in text and vocabulary.name(index) == text):  # the merges make that one
+            vocabulary.add(index, text, USER_DEFINED, path)
+        if token.strips:
+            vocabulary.stripping[text] = token.strips
     # transformers 5 leaves the unknown token out of the tokenizer.json that it saves.
-    unnamed = vocabulary.scheme == "pieces" and vocabulary.unknown is None
-    if unnamed and (unknown := vocabulary.find(side.named.get("unk"))) is not None:
-        vocabulary.types[unknown] = UNKNOWN
+    if vocabulary.unknown is None and "unk" in side.named:
+        vocabulary.unknown = known.get(side.named["unk"])
+        if vocabulary.scheme == "pieces" and vocabulary.unknown is not None:
+            vocabulary.types[vocabulary.unknown] = UNKNOWN

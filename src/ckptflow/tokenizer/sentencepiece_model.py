@@ -7,7 +7,7 @@ from typing import Any
 from ckptflow.tokenizer.description import TokenIds, merge_ids
 from ckptflow.tokenizer.splitting import Step
 from ckptflow.tokenizer.text import damaged
-from ckptflow.tokenizer.vocabulary import CONTROL, Vocabulary
+from ckptflow.tokenizer.vocabulary import CONTROL, SPACE, USER_DEFINED, Vocabulary
 
 
 def detect(path: Path) -> bool:
@@ -49,7 +49,9 @@ def read(path: Path) -> Vocabulary:
         scores=[piece.score for piece in model.pieces],
         ids=merge_ids(TokenIds(processor.bos_id(), (processor.eos_id(),), processor.pad_id())),
         add_bos=processor.bos_id() >= 0,
+        unknown=processor.unk_id(),
         space_prefix=normalizer.add_dummy_prefix,
+        spaced={piece.piece for piece in model.pieces if piece.type == USER_DEFINED and SPACE in piece.piece},
         unigram=trainer.model_type == trainer.UNIGRAM,
         normalizers=_normalizers(normalizer),
         obstacle=None if usual else "it is a word or character model, or marks spaces in its own way",
@@ -71,7 +73,7 @@ def write(vocabulary: Vocabulary, ids: TokenIds) -> bytes | None:
         return None
     model = _parse(b"")
     for token, token_type, score in zip(vocabulary.tokens, vocabulary.types, vocabulary.all_scores(), strict=True):
-        model.pieces.add(piece=token, type=token_type, score=score)
+        model.pieces.add(piece=token.replace(" ", SPACE), type=token_type, score=score)
     trainer, normalizer = model.trainer_spec, model.normalizer_spec
     trainer.model_type = trainer.BPE
     trainer.vocab_size = len(vocabulary.tokens)

@@ -14,7 +14,7 @@ SPECIAL_COUNT = 256
 # Each special token's distance from the last rank. Those between are numbered as reserved.
 _LLAMA_3 = {0: "begin_of_text", 1: "end_of_text", 6: "start_header_id", 7: "end_header_id", 9: "eot_id"}
 _LLAMA_3_1 = _LLAMA_3 | {4: "finetune_right_pad_id", 8: "eom_id", 10: "python_tag"}
-_STOPS = ("<|end_of_text|>", "<|eom_id|>", "<|eot_id|>")
+STOPS = ("<|end_of_text|>", "<|eom_id|>", "<|eot_id|>")
 
 
 def special_tokens(scaled_rope: bool) -> list[str]:
@@ -33,16 +33,15 @@ def read(path: Path, scaled_rope: bool) -> Vocabulary:
     if [ranks[token] for token in tokens] != list(range(len(tokens))) or not _has_every_byte(tokens):
         raise damaged(path, "ranks or single bytes are missing")
     specials = special_tokens(scaled_rope)
-    stops = tuple(len(tokens) + specials.index(stop) for stop in _STOPS if stop in specials)
+    stops = tuple(len(tokens) + specials.index(stop) for stop in STOPS if stop in specials)
     types = [NORMAL] * len(tokens) + [CONTROL] * len(specials)
-    return Vocabulary(
-        path, "bytes", tokens + specials, types, ids=TokenIds(len(tokens), stops), add_bos=True, rule=RULE
-    )
+    ids = TokenIds(len(tokens), stops)
+    return Vocabulary(path, "bytes", tokens + specials, types, ids=ids, add_bos=True, rule=RULE, whole_words=True)
 
 
 def write(vocabulary: Vocabulary) -> bytes | None:
     """None unless the ids, taken as ranks, merge text exactly as the vocabulary does."""
-    if vocabulary.rule != RULE or vocabulary.obstacle:
+    if vocabulary.rule != RULE or vocabulary.obstacle or vocabulary.space_prefix:
         return None
     ranks = vocabulary.of_type(NORMAL)
     merged = (ranks.get(merge.replace(" ", ""), -1) for merge in vocabulary.all_merges())

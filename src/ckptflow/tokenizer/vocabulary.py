@@ -1,7 +1,8 @@
 """One form for every tokenizer: each kind of file is read into it and written from it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from ckptflow.tokenizer.text import damaged
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # SentencePiece's numbering, which GGUF shares
 ADDED_TYPES = (UNKNOWN, CONTROL, USER_DEFINED)  # matched whole, before the text is split
+
+STRIP_FLAGS = ("lstrip", "rstrip", "single_word")  # these make an added token's match depend on the text around it
 
 MAX_TOKENS = 1 << 22
 SPACE = "▁"
@@ -46,17 +49,24 @@ class Vocabulary:
     ids: TokenIds = field(default_factory=TokenIds)
     add_bos: bool = False
     add_eos: bool = False
+    long_prefix: tuple[int, ...] = ()  # the ids put before every text, where there are several
+    unknown: int | None = None
     rule: str | None = None  # bytes: llama.cpp's name for the way text is split
-    space_prefix: bool = True  # pieces: the text is given a leading space
-    absorbs_space: bool = False  # pieces: unless it already has one
+    whole_words: bool = False  # bytes: a word that is a token is taken without merging
+    nfc: bool = False  # bytes: accents are composed first
+    space_prefix: bool = False  # the text is given a leading space
+    irregular_prefix: bool = False  # pieces: but not always after an added token, or before another space
     unigram: bool = False
     normalizers: list[dict[str, Any]] = field(default_factory=list)  # pieces: as tokenizer.json spells them
-    stripping: frozenset[str] = frozenset()  # added tokens whose match depends on the text around them
+    stripping: dict[str, set[str]] = field(default_factory=dict)  # added token -> those of STRIP_FLAGS that it sets
+    splits_special_tokens: bool = False  # their text in a prompt is taken for ordinary text
+    spaced: set[str] = field(default_factory=set)  # pieces: the added tokens in which SPACE matches a space
+    amendments: dict[str, Any] = field(default_factory=dict)  # the sections of tokenizer.json that the config changes
     obstacle: str | None = None  # why these fields do not define the tokenizer fully
 
     def add(self, index: int, token: str, token_type: int, path: Path) -> None:
         self.grow(index + 1, path)
-        self.tokens[index], self.types[index] = token, token_type
+        self.tokens[index], self.types[index] = token, UNKNOWN if self.types[index] == UNKNOWN else token_type
 
     def grow(self, size: int, path: Path) -> None:
         if size > MAX_TOKENS:
@@ -78,10 +88,6 @@ class Vocabulary:
 
     def of_type(self, *types: int) -> dict[str, int]:
         return {self.tokens[index]: index for index, token_type in enumerate(self.types) if token_type in types}
-
-    @property
-    def unknown(self) -> int | None:
-        return self.types.index(UNKNOWN) if UNKNOWN in self.types else None
 
     @property
     def byte_fallback(self) -> bool:
@@ -107,6 +113,24 @@ class Vocabulary:
         joined = dict.fromkeys(merge.replace(" ", "") for merge in self.all_merges())
         ranks = {token: rank for rank, token in enumerate(joined)}
         return [-float(ranks.get(token, len(ranks))) for token in self.tokens]
+
+    def unmerged(self, tokens: Iterable[str]) -> Iterator[list[str]]:
+        """What the merges make of each of these tokens' own text, where that is not the token."""
+        ranks = {merge: rank for rank, merge in enumerate(self.all_merges())}
+        never = len(ranks) + 1
+        for token in tokens:
+            parts = list(token)
+            pairs = [ranks.get(f"{left} {right}", never) for left, right in pairwise(parts)]
+            while pairs and (best := min(pairs)) != never:
+                at = pairs.index(best)
+                parts[at] += parts.pop(at + 1)
+                del pairs[at]
+                if at:
+                    pairs[at - 1] = ranks.get(f"{parts[at - 1]} {parts[at]}", never)
+                if at < len(pairs):
+                    pairs[at] = ranks.get(f"{parts[at]} {parts[at + 1]}", never)
+            if pairs:
+                yield parts
 
 
 def by_id(path: Path, scheme: Literal["bytes", "pieces", "other"], ids: Mapping[str, int]) -> Vocabulary:
