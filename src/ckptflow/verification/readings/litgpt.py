@@ -23,6 +23,7 @@ from ckptflow.verification.readings.base import (
     renamed,
     under_prefix,
 )
+from ckptflow.verification.training import open_litgpt_source
 from ckptflow.verification.weight import Weights
 
 _CONFIG = "model_config.yaml"
@@ -165,7 +166,7 @@ def _regrouped(config: _Config, rows: torch.Tensor) -> torch.Tensor:
 
 def open_checkpoint(checkpoint: Checkpoint, opening: Opening) -> Opened:
     config = read_settings(path := checkpoint.configs[_CONFIG], _Config)
-    weights = opening.files.state_dict(checkpoint.weights.values())
+    weights = open_litgpt_source(checkpoint, opening.files.state_dict)
     weights = under_prefix(weights, "transformer.") if opening.is_source else weights
     for name in [name for name in weights if ".attn.attn." in name]:
         weights[name.replace("attn.attn", "attn.qkv")] = shaping.reordered(
