@@ -30,7 +30,8 @@ _NOT_WEIGHTS = re.compile(
 )
 # The vocabularies that would be read in place of the one that the user named.
 _OUTRANKING = {
-    "tokenizer.model": ("tokenizer.json", "vocab.json", "merges.txt"),
+    "tokenizer.model": ("tokenizer.json", "tekken.json", "vocab.json", "merges.txt"),
+    "tekken.json": ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"),
     "vocab.json": ("tokenizer.json", "tokenizer.model"),
     "merges.txt": ("tokenizer.json", "tokenizer.model"),
 }
@@ -187,7 +188,7 @@ def check_headers(checkpoint: Checkpoint) -> None:
 def locate_tokenizer(listing: Listing, named: str | None) -> dict[str, str]:
     if named and named not in (*tokenizer.FILES, *tokenizer.VOCABULARIES):
         return {"tokenizer.json" if named.endswith(".json") else "tokenizer.model": str(listing.fetch(named))}
-    names = [name for name in listing.names if tokenizer.is_tokenizer_file(name) and name != tokenizer.GENERATION]
+    names = [name for name in listing.names if tokenizer.is_tokenizer_file(name) and name not in tokenizer.MODEL_OWN]
     names = [name for name in names if name not in _OUTRANKING.get(named or "", ())]
     if not tokenizer.VOCABULARIES & set(names):
         raise InputError(

@@ -11,7 +11,7 @@ from ckptflow.errors import InputError
 from ckptflow.records.checkpoint import Checkpoint, Listing, Source
 from ckptflow.sources.address import Address
 from ckptflow.sources.local_files import LocalFolder
-from ckptflow.tokenizer import GENERATION
+from ckptflow.tokenizer import MODEL_OWN
 
 
 class Folder(Listing, Protocol):
@@ -48,7 +48,7 @@ def open_folder(address: Address, memo: Path | None = None) -> AbstractContextMa
 
 def own_tokenizer(checkpoint: Checkpoint, replaced: bool) -> dict[str, str]:
     """Stop ids and sampling settings belong to the model, so they outlast its tokenizer."""
-    return {name: path for name, path in checkpoint.tokenizer.items() if not replaced or name == GENERATION}
+    return {name: path for name, path in checkpoint.tokenizer.items() if not replaced or name in MODEL_OWN}
 
 
 def own_files(checkpoint: Checkpoint, tokenizer_replaced: bool) -> dict[str, str]:
@@ -66,7 +66,7 @@ def files_by_origin(source: Source) -> dict[str, dict[str, str]]:
     files = {
         "origin": own_files(checkpoint, replaced),
         "base_origin": base_files(checkpoint, replaced),
-        "tokenizer_origin": {name: path for name, path in checkpoint.tokenizer.items() if name != GENERATION},
+        "tokenizer_origin": {name: path for name, path in checkpoint.tokenizer.items() if name not in MODEL_OWN},
     }
     return {field: files[field] for field in files if (origin := getattr(source, field)) and not origin.commit}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ckptflow.containers.gguf import read_metadata
 from ckptflow.formats.embedders import pooling_type
+from ckptflow.formats.gguf.tokenizer import fitting_name
 from ckptflow.plan.index import Index
 from ckptflow.records.card import as_list, converted_card, hub_repo, lasting
 from ckptflow.records.checkpoint import Checkpoint
@@ -24,8 +25,6 @@ _LISTS = {"tags": "general.tags", "language": "general.languages"}
 _REPOS = {"base_model": "general.base_model", "datasets": "general.dataset"}
 _OF_THE_FILE = re.compile(r"general\.(architecture|alignment|file_type|quantization_version|sampling\..*)")
 _NAMING = re.compile(r"general\.(type|name|basename|finetune|size_label)")
-# llama.cpp changes how special tokens treat spaces if the name holds one of these, and fails if the tokens are absent.
-_NAME_THAT_ACTS = re.compile(r"(phi)-?(3)|(modern)-(bert)", re.IGNORECASE)
 
 
 def general_keys(index: Index, target: Target, architecture: str) -> dict[str, Any]:
@@ -39,10 +38,9 @@ def general_keys(index: Index, target: Target, architecture: str) -> dict[str, A
         if any(field in target.card for field in fields) or not any(key.startswith(prefix) for key in kept):
             keys = {key: value for key, value in keys.items() if not key.startswith(prefix)}
             keys |= _card_keys({field: card[field] for field in fields if field in card})
-    if name := target.name or (_NAME not in kept and (hub_repo(source.origin) or "").partition("/")[2]):
-        acting = _NAME_THAT_ACTS.search(str(kept.get(_NAME, "")))
-        inert = _NAME_THAT_ACTS.sub(lambda match: " ".join(filter(None, match.groups())), name)
-        keys[_NAME] = inert if not acting else name if inert != name else f"{name} ({acting[0]})"
+    wanted = target.name or kept.get(_NAME) or (hub_repo(source.origin) or "").partition("/")[2]
+    if name := fitting_name(index, str(wanted)):
+        keys[_NAME] = name
     if (pooling := pooling_type(source.checkpoint)) is not None:
         keys[f"{architecture}.pooling_type"] = pooling
     return keys
