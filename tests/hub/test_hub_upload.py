@@ -1,8 +1,10 @@
 import itertools
 import json
+import struct
 from pathlib import Path
 
 import pytest
+import xxhash
 import yaml
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
@@ -28,7 +30,7 @@ PASSED = Record(
     verdict="passed: same function",
     function=Function(1.25e-5, 1e-3, []),
     storage=Storage(3, 1200, {}),
-    drift=Drift(4.5e-4, 0.99, 0.1, []),
+    drift=Drift(4.5e-4, 0.99, 0.1, [], count=256, sample="passage"),
 )
 SINGLE = {"config.json": b"{}", "model.safetensors": b"weights"}
 SHARDED = {"config.json": b"{}", "model.safetensors.index.json": b"{}", "model-1.safetensors": b"one"}
@@ -38,24 +40,34 @@ SHARDED = {"config.json": b"{}", "model.safetensors.index.json": b"{}", "model-1
 def result(tmp_path):
     numbers = itertools.count()
 
-    def make(files=SINGLE, format="hf", dtype="float16", record=PASSED, **fields):
+    def make(files=SINGLE, format="hf", dtype="float16", record=PASSED, name="tiny", card=None, **fields):
         folder = tmp_path / f"result {next(numbers)}"
         folder.mkdir()
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        identities = {name: identify(folder / name) for name in files}
+        for file, content in files.items():
+            (folder / file).parent.mkdir(exist_ok=True)
+            (folder / file).write_bytes(content)
+        identities = {file: identify(folder / file) for file in files}
         model, tools = {"family": "llama"}, {"ckptflow": "1.0"}
         manifest = Manifest(1, SOURCE, None, Target(format, dtype), Overrides(), model, tools, identities, [], "full")
         write_record(folder / "manifest.json", replace(manifest, **fields))
         write_record(folder.with_suffix(".json"), record)
-        return Item(str(folder), str(folder.with_suffix(".json")), "tiny")
+        return Item(str(folder), str(folder.with_suffix(".json")), name, card or {})
 
     return make
 
 
+def gguf_file(dtype):
+    """A header with no tensors and one key."""
+    file_type = {"q8_0": 7, "q4_0": 2, "q4_k_m": 15, "float16": 1, "bfloat16": 32, "native": 32}[dtype]
+    return struct.pack("<4sIQQQ17sII7x", b"GGUF", 3, 0, 1, 17, b"general.file_type", 4, file_type)
+
+
 @pytest.fixture
 def gguf(result):
-    return lambda dtype, **options: result({"model.gguf": dtype.encode()}, "gguf", dtype, **options)
+    def make(dtype, more=None, **options):
+        return result({"model.gguf": gguf_file(dtype), **(more or {})}, "gguf", dtype, **options)
+
+    return make
 
 
 def card_of(hub):
@@ -128,7 +140,7 @@ def test_text_stays_text_and_local_paths_stay_home(hub, result, tmp_path):
     )
     upload(REPO, [item])
     metadata, body = card_of(hub)
-    assert metadata == {"library_name": "transformers", "license": "other", "tags": ["ckptflow", "hf"]}
+    assert metadata == {"library_name": "transformers", "license": "other", "tags": ["hf", "ckptflow"]}
     html = MarkdownIt().render(body)
     assert "<li># &lt;b&gt;x&lt;/b&gt; | [a](b) *c* _d_ `e` --- license: gpl</li>" in html
     assert "<b>" not in html
@@ -143,25 +155,136 @@ def test_the_card_says_what_tensors_verification_misses(hub, result):
 
 @pytest.mark.parametrize("together", [True, False])
 def test_gguf_results_share_a_repo_and_a_card(hub, gguf, together):
-    items = [gguf("q8_0"), gguf("q4_0", record=replace(PASSED, drift=Drift(0.25, 0.8, 1.0, [])))]
+    items = [gguf("q8_0"), gguf("q4_0", record=replace(PASSED, drift=replace(PASSED.drift, kl=0.25, top1=0.8)))]
     for batch in [items] if together else [items[:1], items[1:]]:
         upload(REPO, batch)
     upload(REPO, items[:1])
     repo = hub.repos[REPO]
     assert len(repo.commits) == (1 if together else 2)
     assert len(repo.files) == 5
-    for dtype, drift in (("q8_0", "KL 0.00045"), ("q4_0", "KL 0.25")):
-        assert repo.files[f"tiny-{dtype}.gguf"] == dtype.encode()
-        assert list(json.loads(repo.files[f"tiny-{dtype}.manifest.json"])["files"]) == [f"tiny-{dtype}.gguf"]
-        assert f"tiny/tiny-{dtype}.gguf" in card_of(hub)[1]
-        assert drift in card_of(hub)[1]
+    for label, figures in (("Q8_0", "0.00045 | 99.0%"), ("Q4_0", "0.25 | 80.0%")):
+        file = f"tiny-{label}.gguf"
+        assert repo.files[file] == gguf_file(label.lower())
+        assert list(json.loads(repo.files[f"tiny-{label}.manifest.json"])["files"]) == [file]
+        assert f"| [{file}]({file}) | {label} | 64 B | 0.43 | {figures} |" in card_of(hub)[1]
+    assert "llama-cli -hf tester/tiny:Q8_0" in card_of(hub)[1]
+    assert "ollama run hf.co/tester/tiny:Q8_0" in card_of(hub)[1]
 
 
 def test_a_deleted_card_is_rebuilt_for_earlier_gguf_results_too(hub, gguf):
     upload(REPO, [gguf("q8_0")])
     hub.repos[REPO].commit({}, delete=["README.md"])
     upload(REPO, [gguf("q4_0")])
-    assert "## tiny-q8_0.gguf" in card_of(hub)[1]
+    assert "| Q8_0 | 64 B | – | – | – |" in card_of(hub)[1]
+
+
+def test_drift_on_random_tokens_stays_off_the_card(hub, gguf):
+    upload(REPO, [gguf("q8_0", record=replace(PASSED, drift=replace(PASSED.drift, sample="random")))])
+    assert "0.00045" not in card_of(hub)[1]
+
+
+def test_gguf_files_take_llama_cpps_labels(hub, gguf, result):
+    parts = {f"model-0000{n}-of-00002.gguf": gguf_file("q4_k_m") for n in (1, 2)}
+    modelfile = {"Modelfile": b'FROM ./model.gguf\nPARAMETER stop "./model.gguf"\n'}
+    upload(REPO, [gguf("float16", modelfile), gguf("native"), gguf("bfloat16"), result(parts, "gguf", "q4_k_m")])
+    files = hub.repos[REPO].files
+    assert sorted(name for name in files if name.endswith(".gguf")) == [
+        "tiny-BF16.gguf",
+        "tiny-F16.gguf",
+        "tiny-Q4_K_M-00001-of-00002.gguf",
+        "tiny-Q4_K_M-00002-of-00002.gguf",
+    ]
+    assert files["tiny-F16.Modelfile"] == b'FROM ./tiny-F16.gguf\nPARAMETER stop "./model.gguf"\n'
+    listed = json.loads(files["tiny-F16.manifest.json"])["files"]["tiny-F16.Modelfile"]
+    assert listed["xxh3_128"] == xxhash.xxh3_128_hexdigest(files["tiny-F16.Modelfile"])
+    assert "llama-cli -hf tester/tiny:Q4_K_M" in card_of(hub)[1]
+
+
+def test_the_names_of_version_0_1_are_changed_in_the_same_commit(hub, gguf):
+    hub.repos[REPO] = repo = Repo()
+    for dtype in ("q8_0", "float16", "native"):
+        manifest = json.loads(Path(gguf(dtype).folder, "manifest.json").read_text())
+        manifest["files"] = {f"tiny-{dtype}.gguf": manifest["files"]["model.gguf"]}
+        repo.commit(
+            {f"tiny-{dtype}.gguf": gguf_file(dtype), f"tiny-{dtype}.manifest.json": json.dumps(manifest).encode()}
+        )
+    upload(REPO, [gguf("q8_0"), gguf("native")])
+    assert len(repo.commits) == 4
+    stems = ("tiny-BF16", "tiny-F16", "tiny-Q8_0")
+    assert set(repo.files) == {"README.md", *(stem + end for stem in stems for end in (".gguf", ".manifest.json"))}
+    assert repo.files["tiny-F16.gguf"] == gguf_file("float16")
+    assert list(json.loads(repo.files["tiny-F16.manifest.json"])["files"]) == ["tiny-F16.gguf"]
+
+
+def test_a_licence_is_shared_but_never_replaces_another(hub, gguf):
+    hub.repos[REPO] = repo = Repo()
+    repo.commit({"NOTICE": b"a person's"})
+    legal = {"LICENSE": b"terms", "NOTICE": b"the source's"}
+    upload(REPO, [gguf("q8_0", legal), gguf("q4_0", legal)])
+    upload(REPO, [gguf("q8_0", {"LICENSE": b"other terms"}, name="large")])
+    assert {name: data for name, data in repo.files.items() if "." not in name} == {
+        "LICENSE": b"terms",
+        "NOTICE": b"a person's",
+        "tiny-NOTICE": b"the source's",
+        "large-LICENSE": b"other terms",
+    }
+    assert "llama-cli -hf tester/tiny --hf-file large-Q8_0.gguf" in card_of(hub)[1]
+
+
+def test_subfolders_go_up_and_the_sources_card_gives_way(hub, result):
+    modules = {"modules.json": b"[]", "1_Pooling/config.json": b"{}"}
+    assert not upload(REPO, [result(SINGLE | modules | {"README.md": b"The source's"})]).card_kept
+    files = hub.repos[REPO].files
+    assert set(json.loads(files["manifest.json"])["files"]) == set(SINGLE | modules) < set(files)
+    assert card_of(hub)[0]["library_name"] == "sentence-transformers"
+    upload(REPO, [result()])
+    assert hub.repos[REPO].commits[-1].deleted == sorted(modules)
+
+
+OWN_LICENCE = {"license_name": "tiny-1.0", "license_link": "https://example.org/terms"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, {"base_model": "org/base", "base_model_relation": "quantized", "license": "mit"}),
+        (
+            {"source": Origin("local", license="other", card=OWN_LICENCE | {"base_model": ["org/parent"]})},
+            {"base_model": "org/parent", "base_model_relation": "finetune", "license": "other", **OWN_LICENCE},
+        ),
+        (
+            {"source": Origin("local"), "base_source": SOURCE},
+            {"base_model": "org/base", "base_model_relation": "finetune", "license": "mit"},
+        ),
+        (
+            {
+                "source": Origin("local", license="other", card=OWN_LICENCE),
+                "card": {"license": "isc", "language": ["de"]},
+            },
+            {"license": "isc", "language": ["de"]},
+        ),
+    ],
+    ids=["hub", "own card", "adapter", "stated"],
+)
+def test_where_the_metadata_comes_from(hub, gguf, fields, expected):
+    upload(REPO, [gguf("q8_0", **fields)])
+    usual = {"library_name": "gguf", "pipeline_tag": "text-generation", "tags": ["gguf", "ckptflow"]}
+    assert card_of(hub)[0] == usual | expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("config.json", b'{"auto_map": {}, "codec": ["/home/ann/codec"]}', "a private path under codec"),
+        ("generation_config.json", b'{"token": "abc"}', "a token"),
+        ("modeling.py", b'load("/home/ann/codec")', "the private path /home/ann/codec"),
+        ("notes.txt", b"hf_" + b"a" * 34, "an access token"),
+    ],
+)
+def test_something_private_stops_the_upload_by_name(hub, result, name, content, cause):
+    with pytest.raises(RefusalError, match=f"{name}: holds {cause}"):
+        upload(REPO, [result(SINGLE | {name: content})])
+    assert hub.requests == []
 
 
 def test_results_that_would_collide_are_refused(hub, result, gguf):

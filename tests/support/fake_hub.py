@@ -295,7 +295,8 @@ class _Handler(BaseHTTPRequestHandler):
             if key == "file":
                 inline[value["path"]] = base64.b64decode(value["content"])
             elif key == "lfsFile":
-                lfs[value["path"]] = self.hub._lfs[value["oid"]]
+                stored = {_oid(*file): file[1] for file in repo.files.items()} | self.hub._lfs  # a copy names the first
+                lfs[value["path"]] = stored[value["oid"]]
             elif key == "deletedFile" and value["path"] in repo.files:
                 delete.add(value["path"])
             else:

@@ -1,6 +1,8 @@
 """Markdown in which the text of users and of checkpoints stays text."""
 
 import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
 
 
 def text(words: object) -> str:
@@ -11,8 +13,13 @@ def text(words: object) -> str:
 
 def code_block(code: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}\n{code.strip()}\n{fence}"
+    return f"{fence}\n{code.rstrip()}\n{fence}"
 
 
-def table(rows: dict[str, object]) -> str:
-    return "\n".join(["| | |", "|---|---|", *(f"| {name} | {text(value)} |" for name, value in rows.items())])
+def link(words: str, address: str) -> str:
+    return f"[{text(words)}]({quote(address, safe='/:@#?=&%')})"
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Of cells that are Markdown already."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows))

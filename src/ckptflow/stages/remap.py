@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from ckptflow.errors import InputError, RefusalError, own_errors
 from ckptflow.formats import FORMATS
 from ckptflow.formats.carried import carry
+from ckptflow.formats.gguf.modelfile import modelfile_for
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.output import Plan
 from ckptflow.records.settings import Target
@@ -40,4 +41,5 @@ def remap(index: Index, target: Target) -> Plan:
     left = [] if chosen.holds_undeclared else model.left
     carried, left_files = carry(index, target)
     notes = [*index.source.checkpoint.notes, *model.notes, *left, *plan.notes, *tokenizer.notes, *left_files]
-    return replace(plan, weights=weights, files=carried | tokenizer.files | plan.files, notes=notes)
+    files = carried | tokenizer.files | plan.files | modelfile_for(index, weights[0])
+    return replace(plan, weights=weights, files=files, notes=notes)

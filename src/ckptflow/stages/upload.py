@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,6 +14,7 @@ class Item(msgspec.Struct, frozen=True):
     folder: str  # a published result
     record: str  # its verification record
     name: str  # <model>[-<size>]
+    card: dict[str, Any] = {}  # the metadata that the user states for the model card
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -30,9 +32,11 @@ def upload(repo: str, items: Sequence[Item], *, private: bool = True) -> Receipt
     check_repo_name(repo)
     if not items:
         raise InputError(f"{repo}: no result to upload")
-    results = [read_result(Path(item.folder), Path(item.record), item.name) for item in items]
+    results = [read_result(Path(item.folder), Path(item.record), item.name, item.card) for item in items]
+    # `native` may be the very file of another dtype, and then has its name too.
+    results = [result for result in results if not any(map(result.repeats, results))]
     formats = {result.manifest.target.format for result in results}
-    if len(items) > 1 and (formats != {"gguf"} or len({result.manifest_name for result in results}) < len(items)):
+    if len(results) > 1 and (formats != {"gguf"} or len({result.manifest_name for result in results}) < len(results)):
         raise InputError(
             f"{some(item.folder for item in items)} cannot share {repo}: only GGUF results that differ in model, "
             "size or dtype can; give each its own repo"
