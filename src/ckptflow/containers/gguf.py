@@ -1,6 +1,6 @@
 """GGUF: typed key-values, tensor records, then aligned data.
 
-The reader is ours because the `gguf` package's takes seconds over a vocabulary, and sets no limits.
+The reader and the writer are ours because the `gguf` package's take seconds over a vocabulary, and it sets no limits.
 """
 
 import io
@@ -30,11 +30,11 @@ MAX_RECORDS = 20_000  # of keys, and of tensors
 MAX_ITEMS = 3_000_000  # in all arrays together; a string costs more, and counts twice
 _ALIGNMENT = 32
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-_STRING, _ARRAY = 8, 9
+_UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
 _DTYPE_NAMES = {dtype.ggml: name for name, dtype in DTYPES.items()}
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
-# llama.cpp insists on these types. Any other whole number is a count, which it wants unsigned.
-_INTEGER_TYPES = {"split.no": "UINT16", "split.count": "UINT16", "split.tensors.count": "INT32"}
+_KINDS = {str: _STRING, bytes: _STRING, bool: 7, int: 5, float: 6}
+_SPLIT_KINDS = {"split.no": 2, "split.count": 2, "split.tensors.count": 5}  # llama.cpp takes no other types for these
 
 
 def part_names(stem: str, count: int) -> list[str]:
@@ -143,28 +143,36 @@ def read_tensors(path: Path) -> dict[str, Stored]:
     return dict(_parse_once(path)[1])
 
 
+def _packed(kind: int, values: Sequence[Any]) -> bytes:
+    if kind != _STRING:
+        return struct.pack(f"<{len(values)}{_NUMBERS[kind]}", *values)
+    texts = [value.encode() if isinstance(value, str) else value for value in values]
+    return b"".join([len(text).to_bytes(8, "little") + text for text in texts])
+
+
+def _key_value(key: str, value: Any) -> bytes:
+    name = _packed(_STRING, [key])
+    if isinstance(value, list | tuple):
+        kinds = {_KINDS[element] for element in set(map(type, value))}
+        kind = _KINDS[float] if _KINDS[float] in kinds else min(kinds, default=_KINDS[int])
+        return name + struct.pack("<IIQ", _ARRAY, kind, len(value)) + _packed(kind, value)
+    kind = _KINDS[type(value)]
+    if type(value) is int and value >= 0:  # llama.cpp insists on unsigned counts
+        kind = _SPLIT_KINDS.get(key, _UINT32 if value < 2**32 else _UINT64)
+    return name + struct.pack("<I", kind) + _packed(kind, [value])
+
+
 class GgufWriter(Writer):
     def start(self, entries: Sequence[Entry], metadata: dict[str, Any]) -> None:
-        import gguf
-        import numpy as np
-
-        fields, header = dict(metadata), io.BytesIO()
-        writer = gguf.GGUFWriter(None, fields.pop("general.architecture", ""))
-        if "general.architecture" not in metadata:  # a later part of a split file
-            writer.kv_data[0].clear()
-        for key, value in sorted(fields.items()):
-            kind = gguf.GGUFValueType.get_type(value)
-            if type(value) is int:
-                kind = gguf.GGUFValueType[_INTEGER_TYPES.get(key, "INT32" if value < 0 else "UINT32")]
-            writer.add_key_value(key, value, kind)
-        for entry in entries:
-            stored_as = gguf.GGMLQuantizationType(DTYPES[entry.dtype].ggml or 0)
-            writer.add_tensor_info(entry.name, entry.shape, np.dtype(np.float32), entry.size, stored_as)
-        writer.fout, writer.state = [header], gguf.WriterState.EMPTY  # type: ignore[list-item]
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
-        self.write(header.getvalue())
+        keys = sorted(metadata, key=lambda key: (key != "general.architecture", key))
+        header = [b"GGUF", struct.pack("<IQQ", 3, len(entries), len(keys))]
+        header += (_key_value(key, metadata[key]) for key in keys)
+        offset = 0
+        for name, dtype, shape in entries:
+            record = struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], DTYPES[dtype].ggml, offset)
+            header += _packed(_STRING, [name]), record
+            offset += (size := byte_size(dtype, shape)) + -size % _ALIGNMENT
+        self.write(b"".join(header))
         self.end()
 
     def end(self) -> None:
