@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from ckptflow.architectures import ARCHITECTURES, gptj
+from ckptflow.encodings.entries import FP8
 from ckptflow.formats.base import Format
 from ckptflow.formats.hf import folder
 from ckptflow.formats.hf.loader import usage
@@ -30,4 +31,4 @@ GPTJ, CODEGEN = (
     HF._replace(name=name, architectures=("gptj", "codegen"), obstacles=partial(_obstacles_as, name))
     for name in ("gptj", "codegen")
 )
-HF = HF._replace(holds_undeclared=True)
+HF = HF._replace(dtypes=(*HF.dtypes, FP8), holds_undeclared=True)

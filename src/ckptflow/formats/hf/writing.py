@@ -10,7 +10,8 @@ from ckptflow.architectures.gptj import GPTJ
 from ckptflow.bindings.fitting import fit
 from ckptflow.bindings.keys import Config
 from ckptflow.containers.dtypes import FLOATS
-from ckptflow.formats.hf import codegen, folder
+from ckptflow.encodings.entries import FP8
+from ckptflow.formats.hf import codegen, folder, fp8
 from ckptflow.formats.hf.config import config_for, dump_config, loading_dtype
 from ckptflow.formats.hf.float32_modules import kept_in_float32
 from ckptflow.formats.hf.tensors import layout
@@ -40,7 +41,7 @@ def _as_named(model: Model) -> dict[str, View]:
     return {name: whole(name, model.stored[name].shape) for name in sorted(model.stored.keys() - packed)}
 
 
-def _planned(model: Model, views: dict[str, View], config: Config, target: Target) -> list[Planned]:
+def in_floats(model: Model, views: dict[str, View], config: Config, target: Target) -> list[Planned]:
     stays_wide, native = kept_in_float32(config, target.dtype), replace(target, dtype="native")
     tensors = []
     for name, view in views.items():
@@ -50,6 +51,13 @@ def _planned(model: Model, views: dict[str, View], config: Config, target: Targe
             dtype = common_dtype(model, [view], native if stays_wide(name) else target, _HELD)
         tensors.append(Planned(name, dtype, view, verbatim=is_buffer))
     return tensors
+
+
+def dtype_beside_quantised(model: Model, config: Config) -> str:
+    """Of scales and of the tensors that stay as they are: the one that the source is loaded in."""
+    stored = (Planned(name, tensor.dtype, View(tensor.shape)) for name, tensor in model.stored.items())
+    dtype = loading_dtype(config, stored, "native")
+    return dtype if dtype in FLOATS else "float32"
 
 
 def _packed(model: Model) -> list[Planned]:
@@ -63,13 +71,17 @@ def write(index: Index, target: Target) -> Plan:
     model, config = index.model, json.loads(index.model.hf_config)
     spec = model.spec if target.format == "hf" or not model.spec else replace(model.spec, architecture=target.format)
     is_copy = spec is None or spec == model.spec
-    if model.packed and is_copy and target.dtype == "native":
+    dtype = dtype_beside_quantised(model, config) if target.dtype == FP8 else target.dtype
+    notes: list[str] = []
+    if model.packed and is_copy and dtype == "native":
         tensors, config = _packed(model), json.loads(model.packed.config)
-    elif spec and (model.is_whole or not is_copy):
-        views, config = _by_table(index, spec, config)
-        tensors = _planned(model, views, config, target)
     else:
-        tensors = _planned(model, _as_named(model), config, target)
+        by_table = spec if model.is_whole or not is_copy else None
+        views, config = _by_table(index, by_table, config) if by_table else (_as_named(model), config)
+        tensors = in_floats(model, views, config, replace(target, dtype=dtype))
+    if target.dtype == FP8:
+        tensors, settings, notes = fp8.quantised(index, tensors, dtype)
+        config |= {"quantization_config": settings}
     weights, files = folder.shard(tensors, target.max_shard_size)
-    dtype = loading_dtype(config, tensors, target.dtype)
-    return Plan(target, weights, {**files, folder.CONFIG: dump_config(config, dtype)})
+    config_file = dump_config(config, loading_dtype(config, tensors, dtype))
+    return Plan(target, weights, {**files, folder.CONFIG: config_file}, notes)
