@@ -31,7 +31,8 @@ def _is_raised_by_transformers(error: BaseException) -> bool:
     """
     frames = (frame for frame, _ in walk_tb(error.__traceback__) if not frame.f_code.co_name.startswith("__torch_"))
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
-    return [name for name in packages if name in ("ckptflow", "transformers", "huggingface_hub")][-1] != "ckptflow"
+    owners: list[str] = [name for name in packages if name in ("ckptflow", "transformers", "huggingface_hub")]
+    return owners[-1] != "ckptflow"
 
 
 @contextmanager

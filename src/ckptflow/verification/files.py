@@ -4,9 +4,7 @@ import mmap
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from math import prod
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -47,14 +45,14 @@ def _values(path: Path, offset: int, count: int, dtype: torch.dtype, flags: int)
             raise truncated(path, offset + size)
         if size < _MAPPED_BYTES or offset % dtype.itemsize:
             file.seek(offset)
-            file.readinto(data := np.empty(size, np.uint8))
+            file.readinto((data := np.empty(size, np.uint8)).data)
         else:
             pages = mmap.mmap(file.fileno(), lead + size, mmap.MAP_SHARED | flags, mmap.PROT_READ, offset=offset - lead)
             data = np.asarray(_Bytes(np.frombuffer(pages, np.uint8, size, lead)))
     return torch.from_numpy(data).view(dtype)
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, frozen=True, gc=False):
     path: Path
     offset: int
     dtype: torch.dtype
@@ -62,7 +60,7 @@ class _Place(NamedTuple):
     strides: Sequence[int] | None
 
     def __call__(self, rows: range) -> Tensor:
-        path, offset, dtype, shape, strides = self
+        path, offset, dtype, shape, strides = msgspec.structs.astuple(self)
         if strides is None:
             width = as_matrix(shape)[1]
             start = offset + rows.start * width * dtype.itemsize
@@ -105,7 +103,8 @@ def _torch_weight(path: Path, tensor: Tensor) -> Weight:
     dtype = str(tensor.dtype).removeprefix("torch.")
     if not tensor.is_meta:
         return Weight(tuple(tensor.shape), dtype, partial(rows_of, tensor.detach()))
-    start = tensor.untyped_storage()._checkpoint_offset if prod(tensor.shape) else 0  # type: ignore[attr-defined]
+    start = tensor.untyped_storage()._checkpoint_offset if tensor.numel() else 0
+    assert start is not None
     offset = start + int(tensor.storage_offset()) * tensor.itemsize
     return file_weight(path, offset, dtype, tensor.shape, None if tensor.is_contiguous() else tensor.stride())
 

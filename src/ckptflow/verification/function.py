@@ -6,6 +6,7 @@ same weights, it is given the source's product. That halves the arithmetic, and 
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -156,11 +157,13 @@ def _first_divergence(errors: list[float]) -> str:
 
 
 def compare_functions(source: Network, planned: Network, sample: Sample, workers: Workers, scale: float) -> Comparison:
-    with running_ahead(lambda put: _lead(source, sample, put)) as take:
+    with running_ahead(partial(_lead, source, sample)) as take:
         follower = _Follower(take, workers, scale)
         hidden = planned.run(sample, follower.between, follower.multiply)
         if not follower.step.is_last:
             raise MismatchError("it runs fewer layers than the source")
+    if not follower.states:
+        raise NotRunnableError("transformers' model does not call its layers one by one")
     scores = source.scores(follower.step.hidden)
     head = _identical_head(source, planned, workers) if torch.equal(hidden, follower.step.hidden) else set()
     planned_scores = scores if head else planned.scores(hidden)

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,7 +32,8 @@ from ckptflow.verification.workers import Meter
 _ROPE_TABLES = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request:
     index: Index
     plan: Plan
     result: Checkpoint

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import NamedTuple
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -16,7 +16,7 @@ from ckptflow.values.reading import Reader
 from ckptflow.verification.weight import Weight, Weights
 
 
-class _Unrounded(NamedTuple):
+class _Unrounded(msgspec.Struct, frozen=True, gc=False):
     assembler: Assembler
     view: View
 

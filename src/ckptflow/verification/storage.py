@@ -65,7 +65,8 @@ class StorageCheck:
 
         `weighted` names the tensors whose quantisation an imatrix may have guided.
         """
-        self._weighted, self._first_rounding = weighted, _FIRST_ROUNDINGS[0]
+        self._weighted = weighted
+        self._first_rounding: str | None = None
         self._planned, self._stored, self._meter, self._foreign = planned, stored, meter, foreign
         self._heights: dict[str, int] = {}  # how many rows of each tensor are to be compared
         self._unchecked: dict[str, np.ndarray | None] = {}  # by row; None until the tensor is first read
@@ -124,14 +125,14 @@ class StorageCheck:
         else:
             found = stored.raw(rows)
             expected = planned if planned.dtype == found.dtype else planned.float().to(found.dtype)
-            wrong = 0 if are_identical(expected, found) else np.count_nonzero(bits_of(expected) != bits_of(found))
+            wrong = 0 if are_identical(expected, found) else int(np.count_nonzero(bits_of(expected) != bits_of(found)))
             is_exact = expected is planned or (found.dtype == torch.float32 and planned.itemsize < 4)
             if not is_exact and not BUFFERS.fullmatch(name):
                 overflows = _overflows(planned, expected)
         with self._lock:
             self.is_exact &= is_exact and not wrong
             if wrong:
-                self._differing[name] += int(wrong)
+                self._differing[name] += wrong
             if overflows:
                 self._infinite.add(name)
         self._meter.advance(planned.numel())

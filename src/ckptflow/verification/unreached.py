@@ -52,9 +52,9 @@ def unreached_differences(
         if name not in planned.weights:
             differing += [f"{name} (absent)"] if is_expert or name in source.tables else []
             continue
-        for key, *pair in _parts(name, weight, planned.weights[name]):
+        for key, expected, found in _parts(name, weight, planned.weights[name]):
             factor = scale if name in source.tables else 1
-            if (key not in identical or factor != 1) and (rows := _first_difference(*pair, workers, factor)):
+            if (key not in identical or factor != 1) and (rows := _first_difference(expected, found, workers, factor)):
                 place = f"rows {rows.start} to {rows.stop - 1}" if key.expert is None else f"expert {key.expert}"
                 differing.append(f"{name} ({place})")
     if differing:

@@ -31,7 +31,7 @@ def build(fields: dict[str, Any]) -> Any:
     kind = model_class(fields.get("model_type"))
     fields = deepcopy({key: value for key, value in fields.items() if key not in (*STORAGE_KEYS, "auto_map")})
     with refusals_of_transformers("transformers rejects the config"):
-        config = CONFIG_MAPPING[fields["model_type"]].from_dict(fields)
+        config = CONFIG_MAPPING[fields["model_type"]].from_dict(transformers.PreTrainedConfig._decode_special_floats(fields))
         is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not fields.get("is_decoder")
         if is_encoder or config.is_encoder_decoder:
             raise MismatchError(f"{fields['model_type']} has an encoder, so it is not a causal language model")
@@ -44,12 +44,19 @@ def build(fields: dict[str, Any]) -> Any:
             return kind._from_config(config, dtype=torch.float32, **options).eval()
 
 
+def _decoder(model: Any) -> nn.Module:
+    """Some classes call their head `decoder`."""
+    decoder: nn.Module = model.get_decoder()
+    return model if isinstance(decoder, nn.Linear) else decoder
+
+
 def decoder_layers(model: Any) -> tuple[str, nn.ModuleList]:
-    """The text model's list of layers, and its name."""
-    lists = [module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList)]
-    if not (layers := max(lists, key=lambda each: sum(p.numel() for p in each.parameters()), default=None)):
+    """The text model's list of layers, and its name. It is the largest list among those nearest the top."""
+    lists = {name: each for name, each in _decoder(model).named_modules() if isinstance(each, nn.ModuleList) and each}
+    if not lists:
         raise MismatchError("transformers' model has no layers")
-    return next(name for name, module in model.named_modules() if module is layers), layers
+    best = max(lists, key=lambda name: (-name.count("."), sum(p.numel() for p in lists[name].parameters())))
+    return next(name for name, module in model.named_modules() if module is lists[best]), lists[best]
 
 
 def with_computed_buffers(model: Any) -> Iterator[tuple[Any, nn.Module]]:
@@ -62,7 +69,7 @@ def with_computed_buffers(model: Any) -> Iterator[tuple[Any, nn.Module]]:
         for child in module.children():
             yield from walk(owner, child)
 
-    return walk(model, model.get_decoder())
+    return walk(model, _decoder(model))
 
 
 def fill_buffers(owner: Any, module: nn.Module, float_type: torch.dtype = torch.float32) -> None:

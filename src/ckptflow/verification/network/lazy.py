@@ -38,9 +38,10 @@ class Binding:
 class LazyParameter(Tensor):
     binding: Binding
     key: Key
+    _is_param = True  # so that it passes for an `nn.Parameter`
 
     def __new__(cls, binding: Binding, key: Key, shape: tuple[int, ...], dtype: torch.dtype) -> Self:
-        parameter = cls._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        parameter = cls._make_wrapper_subclass(cls, shape, dtype=dtype, device=torch.device("cpu"))
         parameter.binding, parameter.key = binding, key
         return parameter
 

@@ -93,7 +93,7 @@ class _Config(msgspec.Struct):
 
 def with_qkv_apart(weights: Weights, queries: int, keys: int) -> Weights:
     """Each `qkv` as transformers' three projections, given the rows of Q and of K."""
-    apart = {}
+    apart: Weights = {}
     for name, weight in weights.items():
         if ".self_attn.qkv." in name:
             parts = zip("qkv", shaping.split(weight, queries, keys, keys), strict=True)
@@ -111,8 +111,8 @@ def _rope(config: _Config) -> dict[str, Any]:
         return {"rope_type": "linear", "rope_theta": config.rope_base, "factor": float(adjust.get("factor", 1))}
     if missing := {"factor", "high_freq_factor", "original_max_seq_len"} - adjust.keys():
         raise MismatchError(f"rope_adjustments lacks {', '.join(sorted(missing))}")
-    factors = (adjust[key] for key in ("factor", "low_freq_factor", "high_freq_factor"))
-    return llama3_rope(config.rope_base, *factors, original=int(adjust["original_max_seq_len"]))  # type: ignore[misc]
+    factor, low, high = (adjust[key] for key in ("factor", "low_freq_factor", "high_freq_factor"))
+    return llama3_rope(config.rope_base, factor, low, high, int(adjust["original_max_seq_len"]))
 
 
 def _model_type(config: _Config, weights: Weights) -> dict[str, Any]:
