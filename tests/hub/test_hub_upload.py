@@ -85,7 +85,7 @@ def test_one_commit_holds_the_folder_and_a_card(hub, result):
     metadata, body = card_of(hub)
     assert (metadata["base_model"], metadata["license"]) == ("org/base", "mit")
     command = f"ckptflow convert hf://org/base@{COMMIT} --to hf --dtype float16 --verify full --set heads=4"
-    for fact in (command, PASSED.verdict, "1.25e-05", "0.00045", "99.0%", "no chat template", "from_pretrained", REPO):
+    for fact in (command, PASSED.verdict, "0.00045", "99.0%", "no chat template", "from_pretrained", REPO):
         assert fact in body
 
 
@@ -202,14 +202,14 @@ def test_gguf_files_take_llama_cpps_labels(hub, gguf, result):
 
 def test_the_names_of_version_0_1_are_changed_in_the_same_commit(hub, gguf):
     hub.repos[REPO] = repo = Repo()
-    for dtype in ("q8_0", "float16", "native"):
+    for dtype in ("q8_0", "float16", "bfloat16", "native"):
         manifest = json.loads(Path(gguf(dtype).folder, "manifest.json").read_text())
         manifest["files"] = {f"tiny-{dtype}.gguf": manifest["files"]["model.gguf"]}
         repo.commit(
             {f"tiny-{dtype}.gguf": gguf_file(dtype), f"tiny-{dtype}.manifest.json": json.dumps(manifest).encode()}
         )
     upload(REPO, [gguf("q8_0"), gguf("native")])
-    assert len(repo.commits) == 4
+    assert len(repo.commits) == 5
     stems = ("tiny-BF16", "tiny-F16", "tiny-Q8_0")
     assert set(repo.files) == {"README.md", *(stem + end for stem in stems for end in (".gguf", ".manifest.json"))}
     assert repo.files["tiny-F16.gguf"] == gguf_file("float16")

@@ -100,10 +100,6 @@ def _passage(name: str, manifest: Manifest, record: Record | None) -> str:
     facts = [f"Verification: {without_paths(record.verdict) if record else manifest.verification}"]
     if manifest.verification == "tensors":
         facts.append("Only the stored values were checked, which cannot show a wrong mapping")
-    if function := record and record.function:
-        facts.append(
-            f"Largest logit error before rounding: {function.max_error:.3g}, of {function.tolerance:.3g} allowed"
-        )
     facts += map(without_paths, dict.fromkeys([*manifest.notes, *(record.notes if record else ())]))
     blocks = [
         f"### {text(_weight_files(manifest)[0])}",

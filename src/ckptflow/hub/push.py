@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationCopy, CommitOperationDelete, HfApi
 
+from ckptflow.containers.dtypes import FLOATS
 from ckptflow.errors import RefusalError, ResourceError, some
 from ckptflow.formats.hf.folder import ENTRY_POINTS
 from ckptflow.hub.access import require_token
@@ -51,7 +52,7 @@ def _commit(
     """Reads the repo afresh: the last attempt may have landed, or someone else may have committed."""
     remote = HubFolder(Address("hub", repo))
     earlier = _read_manifests(remote)
-    replaced = {name for result in results for name in (result.manifest_name, _earlier_name(result))}
+    replaced = {name for result in results for name in _names_ever(result)}
     staying, moves = _relabelled({name: old for name, old in earlier.items() if name not in replaced}, remote, replaced)
     results = _beside_other_licences(results, remote, earlier, staying)
     manifests = {result.manifest_name: result.manifest for result in results}
@@ -89,10 +90,11 @@ def _read_manifests(remote: HubFolder) -> Manifests:
     return manifests
 
 
-def _earlier_name(result: Outgoing) -> str:
-    """Version 0.1.0 named a GGUF result by its dtype, not by llama.cpp's label."""
-    target = result.manifest.target
-    return f"{result.name}-{target.dtype}.{MANIFEST}" if target.format == "gguf" else MANIFEST
+def _names_ever(result: Outgoing) -> set[str]:
+    """Of its manifest. Version 0.1.0 named a GGUF result by its dtype, not by llama.cpp's label."""
+    target, label = result.manifest.target, model_and_label(result.manifest_name)[1]
+    dtypes = {target.dtype, *(dtype for dtype in FLOATS if label_of(dtype) == label)} if target.format == "gguf" else ()
+    return {result.manifest_name, *(f"{result.name}-{dtype}.{MANIFEST}" for dtype in dtypes)}
 
 
 def _relabelled(manifests: Manifests, remote: HubFolder, taken: set[str]) -> tuple[Manifests, dict[str, str]]:

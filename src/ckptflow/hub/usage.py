@@ -48,7 +48,8 @@ def _gguf(repo: str, manifests: Mapping[str, Manifest], generates: bool) -> list
     parts = sorted(file for file in manifests[name].files if file.endswith(".gguf"))
     by_label = list(labels.values()).count(label) == 1
     where = ["-hf", f"{repo}:{label}"] if by_label else ["-hf", repo, "--hf-file", parts[0]]
-    others = f" For another file, put its {'type' if by_label else 'name'} in place of this one's." * (len(labels) > 1)
+    swap = f"{text(label)} with its type" if by_label else "the name"
+    others = f" For another file, replace {swap}." if len(labels) > 1 else ""
     command = ["llama-cli", *where] if generates else ["llama-embedding", *where, "-p", "Hello"]
     blocks = [f"With llama.cpp, which downloads {text(parts[0])}.{others}", code_block(shlex.join(command))]
     if len(parts) > 1:  # Ollama reads no split file
