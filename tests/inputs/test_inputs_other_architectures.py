@@ -1,4 +1,4 @@
-"""hf -> hf outside the families: the result must be the same model and tokenizer to transformers."""
+"""hf -> hf with no declaration: the result must be the same model and tokenizer to transformers."""
 
 import json
 import shutil
@@ -62,7 +62,7 @@ CASES = {
     "T5, spiece.model": ("t5", "AutoModelForSeq2SeqLM", spiece),
     "T5, Unigram": ("t5", "AutoModelForSeq2SeqLM", resaved(spiece)),
     "Gemma, tokenizer.model": ("gemma", "AutoModelForCausalLM", write_sentencepiece),
-    "GPT-NeoX, BPE": ("gpt_neox", "AutoModelForCausalLM", lambda folder: write_byte_bpe(folder, 300)),
+    "Phi, BPE": ("phi", "AutoModelForCausalLM", lambda folder: write_byte_bpe(folder, 300)),
 }
 
 
@@ -126,7 +126,7 @@ def test_tensors_of_any_type_and_shape(tmp_path, dtype):
 
 
 def test_a_damaged_tokenizer_is_refused(tmp_path):
-    save(tmp_path, "GPT-NeoX, BPE")
+    save(tmp_path, "Phi, BPE")
     (tmp_path / "tokenizer.json").write_text('{"model": {')
     with pytest.raises(InputError, match=r"tokenizer\.json: damaged"):
         ckptflow.inspect(tmp_path)
