@@ -1,12 +1,11 @@
 """Each declaration against transformers and llama.cpp."""
 
 import pytest
-import torch
 import transformers
 from support.architectures import FLOAT32_NOISE, rows
 from support.llama_cpp import llama_cpp_logits
 from support.models import hf_logits, save_tiny
-from support.routes import convert
+from support.routes import assert_same_bits, convert, hf_tensors
 
 from ckptflow.architectures import ARCHITECTURES
 from ckptflow.spec.settings import differences
@@ -35,5 +34,6 @@ def test_to_gguf_and_back(tmp_path, name):
     back, copy = (convert(start, "hf", tmp_path / to) for start, to in ((there.folder, "back"), (source, "copy")))
     assert there.verification.function and back.verification.function and copy.verification.function
     logits = hf_logits(source)
-    assert (hf_logits(back.folder) - logits).abs().max() <= FLOAT32_NOISE * logits.abs().max()
-    assert torch.equal(hf_logits(copy.folder), logits)
+    for result in (back, copy):
+        assert (hf_logits(result.folder) - logits).abs().max() <= FLOAT32_NOISE * logits.abs().max()
+    assert_same_bits(hf_tensors(copy.folder), hf_tensors(source))

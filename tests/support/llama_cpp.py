@@ -23,7 +23,7 @@ def _transformers_logits(source, ids):
         if "gelu" in type(module).__name__.lower():
             module.forward = _ggml_gelu
     with torch.no_grad():
-        return model(torch.tensor([ids])).logits[0]
+        return model(input_ids=torch.tensor([ids])).logits[0]
 
 
 def llama_cpp_logits(result, source):

@@ -12,14 +12,15 @@ class Architecture(NamedTuple):
     settings: Mapping[str, Any]  # what its code fixes, by path; a value may be a function of the others
     hf: Binding  # named after the class that generates text
     gguf: Binding | None  # named as llama.cpp names the architecture
-    wrappers: tuple[str, ...] = ()  # the multimodal model types that have it as their text tower
+    # The multimodal model types that have it as their text tower, each with the keys that its class overrules.
+    wrappers: Mapping[str, Mapping[str, Any]] = {}
     ships_code: bool = False  # its published checkpoints have an `auto_map` to code that transformers' class equals
     lineage: tuple[str, ...] = ()
 
     @property
     def start(self) -> dict[str, Any]:
-        """The settings that hold unless a key says otherwise."""
-        return {**self.settings, "architecture": self.name}
+        """The settings that hold unless a key says otherwise. One that is only ever read names another as its own."""
+        return {"architecture": self.name, **self.settings}
 
     def variant(
         self,
@@ -29,7 +30,7 @@ class Architecture(NamedTuple):
         gguf: Binding | None = None,
         settings: Mapping[str, Any] = {},
         family: str | None = None,
-        wrappers: tuple[str, ...] = (),
+        wrappers: Mapping[str, Mapping[str, Any]] = {},
         ships_code: bool = False,
     ) -> "Architecture":
         """An architecture that states only what differs from this one. Without `gguf`, llama.cpp does not run it."""

@@ -1,7 +1,9 @@
 """What today's decoders share: RMS norms, RoPE, grouped attention and a gated MLP. No model is just this."""
 
+from typing import Literal
+
 from ckptflow.architectures.declaration import Architecture
-from ckptflow.bindings import Binding, Has, Key, Only, Require
+from ckptflow.bindings import Binding, Fixed, Has, Key, Left, Only, Require
 from ckptflow.bindings.gguf_rope import RopeScaling
 from ckptflow.bindings.hf_rope import Rope
 from ckptflow.spec import Settings
@@ -43,6 +45,19 @@ MLP_BIAS = Key("mlp_bias", "mlp.bias")
 WIDTH_OF_WHOLE_HEADS = Require("width", _width_of_whole_heads)
 PLAIN_HEAD_DIM = Require("head_dim", _plain_head_dim)
 WHOLE_HEADS_TURNED = Require("rope", _whole_heads_turned)
+UNTIED = Fixed("tied", False)  # for a graph of llama.cpp's that needs the head written out
+
+# Layers past the model's own, which guess further tokens to speed up generation.
+PREDICTION_NOTE = "the multi-token-prediction layers are left out; the model's own logits do not depend on them"
+LEFT_IN_HF = Left(lambda spec: rf"layers\.{spec.layers}\..*", PREDICTION_NOTE)
+LEFT_IN_GGUF = Left(lambda spec: rf"blk\.{spec.layers}\..*", PREDICTION_NOTE)
+GGUF_PREDICTION_LAYERS = Key(
+    "nextn_predict_layers",
+    "layers",
+    kind=Literal[1],
+    read=lambda count, settings: max(1, settings["layers"] - count),
+    write=lambda layers, settings: None,
+)
 
 HF_EVERY_MODEL = (Key("vocab_size", "vocab"), Key("tie_word_embeddings", "tied"), Only("is_causal", True))
 GGUF_EVERY_MODEL = (

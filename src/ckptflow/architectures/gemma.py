@@ -1,12 +1,12 @@
-"""Gemma 3: norms that add 1, before and after each part, and sliding layers with a RoPE of their own."""
+"""Gemma 2: norms that add 1, before and after each part, and soft caps. Gemma 3 norms Q and K, and has two RoPEs."""
 
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, WIDTH_OF_WHOLE_HEADS, activation
 from ckptflow.bindings import Binding, Fixed, Fold, Key, Only
 from ckptflow.bindings.hf_rope import RopeByLayerType
-from ckptflow.bindings.windows import LayerTypes, Period
+from ckptflow.bindings.windows import LayerTypes, Period, full_every, gguf_window
 from ckptflow.records.settings import Real
 from ckptflow.spec import Settings
-from ckptflow.spec.names import Q_NORM
+from ckptflow.spec.names import Q_NORM, Q
 
 
 def llama_cpp_scale(layers_of_27b: int) -> Fixed:
@@ -20,19 +20,17 @@ def llama_cpp_scale(layers_of_27b: int) -> Fixed:
     return Fixed("attention.scale", scale)
 
 
-GEMMA3 = DECODER.variant(
-    "gemma3_text",
-    wrappers=("gemma3",),
+_GEMMA = DECODER.variant(
+    "gemma",
     settings={
         "norms.offset": 1.0,
         "norms.after_attention": True,
         "norms.after_mlp": True,
-        "attention.qk_norm": "per head",
         "mlp.activation": "gelu_new",
         "embedding_scale": lambda settings: settings["width"] ** 0.5,
     },
     hf=Binding(
-        "Gemma3ForCausalLM",
+        "",
         activation("hidden_activation", tanh_gelu="gelu_pytorch_tanh"),
         ATTENTION_BIAS,
         Key(
@@ -44,24 +42,62 @@ GEMMA3 = DECODER.variant(
         ),
         Key("final_logit_softcapping", "logit_softcap"),
         Key("sliding_window", "attention.window"),
-        Period("sliding_window_pattern", 6),
-        LayerTypes(),
-        RopeByLayerType(),
         Only("use_bidirectional_attention", False),
         WIDTH_OF_WHOLE_HEADS,
         without=["hidden_act"],
         defaults={
-            "vocab_size": 262208,
             "hidden_size": 2304,
             "intermediate_size": 9216,
             "num_hidden_layers": 26,
             "num_attention_heads": 8,
             "num_key_value_heads": 4,
             "head_dim": 256,
-            "max_position_embeddings": 131072,
             "tie_word_embeddings": True,
             "query_pre_attn_scalar": 256,
             "sliding_window": 4096,
+        },
+    ),
+    gguf=Binding(""),
+)
+
+GEMMA2 = _GEMMA.variant(
+    "gemma2",
+    settings={"layer_types": lambda settings: full_every(2, settings)},
+    hf=Binding(
+        "Gemma2ForCausalLM",
+        Key("attn_logit_softcapping", "attention.softcap"),
+        LayerTypes(),
+        defaults={
+            "vocab_size": 256000,
+            "max_position_embeddings": 8192,
+            "attn_logit_softcapping": 50.0,
+            "final_logit_softcapping": 30.0,
+        },
+    ),
+    gguf=Binding(
+        "gemma2",
+        Key("attn_logit_softcapping", "attention.softcap", default=50.0),
+        Key("final_logit_softcapping", "logit_softcap", default=30.0),
+        gguf_window(4096),
+        Period("attention.sliding_window_pattern", 2),
+        llama_cpp_scale(46),
+        Fixed("tied", True),
+        folds=[Fold("attention.scale", Q)],
+    ),
+)
+
+GEMMA3 = _GEMMA.variant(
+    "gemma3_text",
+    wrappers={"gemma3": {"final_logit_softcapping": None}},
+    settings={"attention.qk_norm": "per head"},
+    hf=Binding(
+        "Gemma3ForCausalLM",
+        Period("sliding_window_pattern", 6),
+        LayerTypes(),
+        RopeByLayerType("rope_local_base_freq"),
+        defaults={
+            "vocab_size": 262208,
+            "max_position_embeddings": 131072,
             "rope_theta": 1e6,
             "rope_local_base_freq": 1e4,
         },

@@ -1,8 +1,8 @@
 """GPT-NeoX and Pythia: Q, K and V fused head by head, partial RoPE, and usually attention beside the MLP."""
 
 from ckptflow.architectures import gpt2
-from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, WHOLE_HEADS_TURNED
-from ckptflow.bindings import Binding, Fixed, Key, Left, implied
+from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, UNTIED, WHOLE_HEADS_TURNED
+from ckptflow.bindings import Binding, Key, Left, implied
 from ckptflow.bindings.hf_rope import Rope
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Interleave
@@ -47,7 +47,7 @@ GPT_NEOX = DECODER.variant(
         Key("use_parallel_residual", "parallel_residual"),
         # llama.cpp has one approximation for both forms of GELU. It ignores this key, which is for the way back.
         Key("hidden_activation", "mlp.activation", write=lambda name, settings: name if name == "gelu_new" else None),
-        Fixed("tied", False),
+        UNTIED,
         without=["attention.layer_norm_rms_epsilon", implied("output.weight"), WHOLE_HEADS_TURNED.name],
         tensors=gpt2.fused_qkv,
     ),

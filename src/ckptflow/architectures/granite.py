@@ -1,5 +1,6 @@
 """Granite: a LLaMA with four multipliers. Granite MoE has experts in place of the MLP."""
 
+from ckptflow.architectures import experts
 from ckptflow.architectures.decoder import MLP_BIAS, WIDTH_OF_WHOLE_HEADS
 from ckptflow.architectures.llama import LLAMA
 from ckptflow.bindings import Binding, Key, Only, implied
@@ -44,8 +45,7 @@ GRANITE_MOE = GRANITE.variant(
     ),
     gguf=Binding(
         "granitemoe",
-        Key("expert_count", "experts.count"),
-        Key("expert_used_count", "experts.used"),
+        *experts.GGUF_COUNTS,
         without=[implied("blk.0.ffn_up.bias")],
     ),
 )

@@ -30,6 +30,7 @@ LLAMA = DECODER.variant(
 
 MISTRAL = LLAMA.variant(
     "mistral",
+    wrappers={"mistral3": {}},
     hf=Binding(
         "MistralForCausalLM",
         Key("sliding_window", "attention.window"),

@@ -1,7 +1,7 @@
 """OLMo 2: norms after each part instead of before it, and one norm over all the heads of Q and of K."""
 
-from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, PLAIN_HEAD_DIM
-from ckptflow.bindings import Binding, Fixed
+from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, PLAIN_HEAD_DIM, UNTIED
+from ckptflow.bindings import Binding
 
 OLMO2 = DECODER.variant(
     "olmo2",
@@ -13,5 +13,5 @@ OLMO2 = DECODER.variant(
         "attention.qk_norm": "over all heads",
     },
     hf=Binding("Olmo2ForCausalLM", ATTENTION_BIAS, defaults={"vocab_size": 50304, "rms_norm_eps": 1e-5}),
-    gguf=Binding("olmo2", Fixed("tied", False), PLAIN_HEAD_DIM),
+    gguf=Binding("olmo2", UNTIED, PLAIN_HEAD_DIM),
 )

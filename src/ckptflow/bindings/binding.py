@@ -1,5 +1,6 @@
 """One architecture in one format: its config keys, and whatever differs from the format's usual tensor rows."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ class Fold(NamedTuple):
 class Left(NamedTuple):
     """Tensors that are no part of the spec. A copy within the format keeps them; other formats say `note`."""
 
-    pattern: str  # of bare names; `{layers}` is the number of the first layer past the model's own
+    pattern: str | Callable[[Spec], str]  # of bare names
     note: str = ""
 
 
@@ -67,6 +68,10 @@ class Binding:
 
     def rows(self, spec: Spec) -> list[Row]:
         return [row for table in self._tables for row in table(spec)]
+
+    def left_patterns(self, spec: Spec) -> list[tuple[re.Pattern[str], str]]:
+        """Each with its note."""
+        return [(re.compile(pattern(spec) if callable(pattern) else pattern), note) for pattern, note in self.left]
 
     def notes(self, spec: Spec) -> list[str]:
         return [note for notes in self._notes for note in notes(spec)]

@@ -1,16 +1,19 @@
 """RoPE scaling in GGUF: linear and yarn are keys, but llama3's is a tensor of divisors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from ckptflow.bindings.keys import Config, KeyRow, UnhandledError, implied
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import Count, Real
 from ckptflow.spec import Settings
-from ckptflow.spec.rope import Linear, Llama3, Yarn, llama3
+from ckptflow.spec.rope import Linear, Llama3, Yarn
 
 DIVISORS = "rope_freqs.weight"
 _THEIR_SCALING = implied("rope_scaling")
@@ -25,15 +28,16 @@ class _Keys(msgspec.Struct, omit_defaults=True):
 def _divisors(scaling: Llama3, settings: Settings) -> tuple[float, ...]:
     low, high, original = scaling.low_freq_factor, scaling.high_freq_factor, scaling.original_max_position_embeddings
     frequencies = (settings["rope.theta"] ** (-n / settings["rope.dim"]) for n in range(0, settings["rope.dim"], 2))
-    blends = (min(1, max(0, (original * frequency / math.tau - low) / (high - low))) for frequency in frequencies)
+    turns = (original * frequency / math.tau for frequency in frequencies)
+    blends = (0 if turn <= low else 1 if turn >= high else (turn - low) / (high - low) for turn in turns)
     return tuple(1 / (blend + (1 - blend) / scaling.factor) for blend in blends)
 
 
 def _scaling_of(divisors: Sequence[float], settings: Settings) -> Llama3:
-    """The llama3 scaling that gives these divisors: LLaMA's own bands, at whichever original context fits."""
+    """The llama3 scaling that gives these divisors: the bands of LLaMA 3 or 4, at whichever original context fits."""
     if 2 * len(divisors) == settings["rope.dim"] > 0 and math.isfinite(divisors[-1]):
-        for original in (8192, *(2**n for n in range(2, 21))):
-            scaling = llama3(max(1.0, divisors[-1]), original)
+        for original, high in product((8192, *(2**n for n in range(2, 21))), (4.0, 1.0)):
+            scaling = Llama3(max(1.0, divisors[-1]), 1.0, high, original)
             pairs = zip(divisors, _divisors(scaling, settings), strict=True)
             if all(math.isclose(*pair, rel_tol=1e-5) for pair in pairs):
                 return scaling
@@ -72,3 +76,27 @@ class RopeScaling(KeyRow):
             case Llama3() as scaling if self._has_divisors:
                 return {DIVISORS: _divisors(scaling, settings), _THEIR_SCALING: scaling}
         return {}
+
+
+class YarnKey(KeyRow):
+    """A key for more of yarn than every graph reads. `read` gives the fields that its value sets."""
+
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[Any], Config],
+        write: Callable[[Yarn], Any],
+        default: Any = None,
+        kind: Any = float,
+    ) -> None:
+        self.name, self.names = f"rope.scaling.{name}", (f"rope.scaling.{name}",)
+        self._read, self._write, self._default, self._kind = read, write, default, kind
+
+    def read(self, config: Config, settings: Settings) -> None:
+        value = config.get(self.name, self._default)
+        if isinstance(yarn := settings["rope.scaling"], Yarn) and value is not None:
+            settings["rope.scaling"] = replace(yarn, **self._read(as_type(value, self._kind, self.name)))
+
+    def write(self, settings: Settings) -> Config:
+        value = self._write(yarn) if isinstance(yarn := settings["rope.scaling"], Yarn) else None
+        return {} if value is None else {self.name: value}

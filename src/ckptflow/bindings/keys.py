@@ -48,7 +48,8 @@ def _as_it_is(value: Any, settings: Settings) -> Any:
 class Key(KeyRow):
     """A key and the paths that it sets. If it is absent or null, they stay as they are.
 
-    `read` and `write` translate its value, which is then of type `kind`. An alias wins over the name.
+    `read` and `write` translate its value, which is then of type `kind`. An alias wins over the name. A key with a
+    `default` is left out, not null, where there is nothing to write.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class Key(KeyRow):
 
     def write(self, settings: Settings) -> Config:
         values = [settings[path] for path in self.carries]
-        return {self.name: self._write(next(filter(None, values), values[0]), settings)}
+        value = self._write(next(filter(None, values), values[0]), settings)
+        return {} if value is None and self._default is not None else {self.name: value}
 
 
 class Has(Key):
@@ -94,11 +96,26 @@ class Fixed(KeyRow):
         settings[self.name] = self._value
 
 
+class Ignored(KeyRow):
+    """A key that files have, and that tells nothing more of the function. `value`, or its result, is written."""
+
+    def __init__(self, name: str, value: Any = None) -> None:
+        self.name, self.names, self._value = name, (name,), value
+
+    def write(self, settings: Settings) -> Config:
+        return (
+            {} if self._value is None else {self.name: self._value(settings) if callable(self._value) else self._value}
+        )
+
+
 class Only(KeyRow):
     """A key that the program obeys, and that we handle only at these values or absent."""
 
-    def __init__(self, name: str, *values: Any) -> None:
-        self.name, self.names, self._values = name, (name,), values
+    def __init__(self, name: str, *values: Any, is_written: bool = False) -> None:
+        self.name, self.names, self._values, self._is_written = name, (name,), values, is_written
+
+    def write(self, settings: Settings) -> Config:
+        return {self.name: self._values[0]} if self._is_written else {}
 
     def read(self, config: Config, settings: Settings) -> None:
         if (value := config.get(self.name)) not in (None, *self._values):

@@ -1,7 +1,7 @@
 """A format's table: each stored name and what it holds. One table serves reading and writing."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ckptflow.containers.state_dict import bare
@@ -23,6 +23,10 @@ class Row(NamedTuple):
     name: str
     holds: Part
     kind: str = "weight"
+
+    @property
+    def has_experts(self) -> bool:
+        return any("{e}" in leaf for leaf in leaves(self.holds))
 
 
 class MismatchError(InputError):
@@ -48,7 +52,7 @@ class Layout:
     def __init__(self, spec: Spec, rows: Iterable[Row], buffers: str = "", *, layers_outermost: bool = True) -> None:
         """Rows for tensors that `spec` lacks are passed over. `buffers` matches names that hold no weights.
 
-        Where several rows hold one tensor, the first is written, and whichever is stored is read.
+        Where several rows hold one tensor, the first is written, and whichever is stored, by name and shape, is read.
         """
         self._spec, self._buffers, self._layers_outermost = spec, buffers, layers_outermost
         self._rows = [
@@ -58,29 +62,42 @@ class Layout:
         ]
         self._tensors = [[f"{leaf}.{row.kind}" for leaf in leaves(row.holds)] for row in self._rows]
 
-    def _chosen_rows(self, shapes: Shapes, layer: int, stored: Container[str]) -> list[tuple[int, Row]]:
+    def _chosen_rows(self, shapes: Shapes, layer: int, stored: Mapping[str, Shape]) -> list[tuple[int, Row]]:
         """Each with the place of its first tensor in `shapes`."""
         places = {tensor: place for place, tensor in enumerate(shapes)}
-        fitting = [pair for pair in zip(self._rows, self._tensors, strict=True) if set(pair[1]) <= places.keys()]
+        meanings: dict[str, list[str]] = {}  # a name stands for what its first row says
+        fitting = [
+            (row, tensors)
+            for row, tensors in zip(self._rows, self._tensors, strict=True)
+            if set(tensors) <= places.keys() and meanings.setdefault(row.name, tensors) == tensors
+        ]
+
+        def misfit(row: Row) -> int:
+            found = stored.get(bare(row.name.format(i=layer, e=0)))
+            return 2 if found is None else int(found != self._shape_of(row, shapes))
+
         chosen = []
-        for row, tensors in sorted(fitting, key=lambda pair: bare(pair[0].name.format(i=layer, e=0)) not in stored):
+        for row, tensors in sorted(fitting, key=lambda pair: misfit(pair[0])):
             if all(tensor in places for tensor in tensors):
                 chosen.append((min(places.pop(tensor) for tensor in tensors), row))
         assert not places, f"the table has no row for {list(places)}"
         return chosen
 
+    def _shape_of(self, row: Row, known: Shapes) -> Shape:
+        shape = packed_shape(row.holds, {leaf: known[f"{leaf}.{row.kind}"] for leaf in leaves(row.holds)})
+        return (self._spec.experts.count, *shape) if row.has_experts and "{e}" not in row.name else shape
+
     def _slots_of(self, row: Row, known: Shapes, layer: int) -> Iterator[_Slot]:
-        shapes = {leaf: known[f"{leaf}.{row.kind}"] for leaf in leaves(row.holds)}
-        shape, has_experts = packed_shape(row.holds, shapes), any("{e}" in leaf for leaf in shapes)
-        experts = range(self._spec.experts.count if has_experts else 1)
+        shapes, shape = {leaf: known[f"{leaf}.{row.kind}"] for leaf in leaves(row.holds)}, self._shape_of(row, known)
+        experts = range(self._spec.experts.count if row.has_experts else 1)
         canonical = [{leaf: f"{leaf.format(i=layer, e=e)}.{row.kind}" for leaf in shapes} for e in experts]
-        if has_experts and "{e}" not in row.name:
-            yield _Slot(row.name.format(i=layer), row.holds, shapes, (len(experts), *shape), canonical, True)
+        if row.has_experts and "{e}" not in row.name:
+            yield _Slot(row.name.format(i=layer), row.holds, shapes, shape, canonical, True)
             return
         for e in experts:
             yield _Slot(row.name.format(i=layer, e=e), row.holds, shapes, shape, canonical[e : e + 1], False)
 
-    def _slots(self, stored: Container[str] = ()) -> list[_Slot]:
+    def _slots(self, stored: Mapping[str, Shape] = {}) -> list[_Slot]:
         spec, placed = self._spec, []
         layers = [(1, layer, spec.layer_shapes(layer)) for layer in range(spec.layers)]
         for stage, layer, shapes in [(0, 0, spec.input_shapes()), *layers, (2, 0, spec.output_shapes())]:
@@ -107,7 +124,9 @@ class Layout:
 
         `names` gives the name in `stored` for each bare name.
         """
-        slots = {bare(slot.name): slot for slot in self._slots(names)}
+        slots = {
+            bare(slot.name): slot for slot in self._slots({key: stored[name].shape for key, name in names.items()})
+        }
         if missing := [slot.name for key, slot in slots.items() if key not in names]:
             cause = f"tensors that the config calls for are missing: {some(missing)}"
             raise MismatchError(f"{where}: {cause}; {ADVICE}", missing=missing)

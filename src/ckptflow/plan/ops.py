@@ -6,7 +6,20 @@ from math import prod
 
 from msgspec.structs import replace
 
-from ckptflow.plan.view import Shape, View, alternate, mapped, reshape, scale, shift, stack, take_rows, transpose
+from ckptflow.plan.view import (
+    Shape,
+    View,
+    alternate,
+    batch,
+    mapped,
+    reshape,
+    scale,
+    shift,
+    stack,
+    take_rows,
+    transpose,
+    unbatch,
+)
 from ckptflow.plan.walk import Walk, span
 
 Shapes = Mapping[str, Shape]
@@ -87,6 +100,50 @@ class Transpose(Op):
 
     def backward(self, view: View, *shapes: Shape) -> list[View]:
         return [transpose(view)]
+
+
+class TransposeHeads(Op):
+    """Transposes each head's rows by themselves, and keeps the heads one below another."""
+
+    def __init__(self, part: Part, heads: int) -> None:
+        super().__init__(part)
+        self.heads = heads
+
+    def forward(self, *views: View) -> View:
+        rows = views[0].shape[0] // self.heads
+        return stack([transpose(take_rows(views[0], span(head * rows, rows))) for head in range(self.heads)])
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [self.forward(view)]
+
+
+class DealHeads(Op):
+    """From `groups` groups of `members` heads to the first head of every group, then the second, and so on."""
+
+    def __init__(self, part: Part, groups: int, members: int) -> None:
+        super().__init__(part)
+        self.groups, self.members = groups, members
+
+    @staticmethod
+    def _dealt(view: View, groups: int, members: int) -> View:
+        size = view.shape[0] // (groups * members)
+        return take_rows(view, Walk(0, ((members, size), (groups, members * size), (size, 1))))
+
+    def forward(self, *views: View) -> View:
+        return self._dealt(views[0], self.groups, self.members)
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [self._dealt(view, self.members, self.groups)]
+
+
+class Squeeze(Op):
+    """A matrix of one row, as a vector."""
+
+    def forward(self, *views: View) -> View:
+        return unbatch(views[0])[0]
+
+    def backward(self, view: View, *shapes: Shape) -> list[View]:
+        return [batch([view])]
 
 
 class RopePairs(Op):

@@ -5,9 +5,10 @@ from math import isclose
 from typing import Any, Self
 
 import msgspec
-from msgspec.structs import FieldInfo, asdict, fields
+from msgspec.structs import FieldInfo, asdict, astuple, fields, replace
 
-from ckptflow.spec.model import FULL, SLIDING, Spec
+from ckptflow.spec.model import CHUNKED, CONV, FULL, LINEAR, SLIDING, Spec
+from ckptflow.spec.rope import Yarn
 
 _PARTS: dict[str, Any] = {
     field.name: field.type
@@ -26,6 +27,7 @@ _DERIVED: dict[str, Callable[["Settings"], Any]] = {
     "rope.dim": lambda settings: settings["attention.head_dim"],
     "mlp.width": lambda settings: 4 * settings["width"],
     "experts.width": lambda settings: settings["mlp.width"],
+    "layer_inputs.vocab": lambda settings: settings["vocab"],
     "layer_types": lambda settings: (SLIDING if settings["attention.window"] else FULL,) * settings["layers"],
 }
 _RELATIVE = 1e-7  # GGUF keeps reals in float32
@@ -65,22 +67,41 @@ def changed(spec: Spec, changes: dict[str, Any]) -> Spec:
 
 
 def _effective(spec: Spec) -> dict[str, Any]:
-    """Without the settings that have no bearing on this model's function."""
-    settings, idle = Settings.of(spec), ["architecture", "mlp.width" if spec.experts.count else "experts.width"]
+    """Without the settings that have no bearing on this model's function, and with one spelling for the others."""
+    settings, layers = Settings.of(spec), range(spec.layers)
     if not spec.is_windowed:
         settings["attention.window"] = None
         if spec.local_rope == spec.rope:
-            settings["layer_types"] = tuple(FULL if kind == SLIDING else kind for kind in spec.layer_types)
-    if SLIDING not in settings["layer_types"]:
-        idle.append("local_rope.")
-    return {path: value for path, value in settings.items() if not path.startswith(tuple(idle))}
+            settings["layer_types"] = tuple(FULL if kind in (SLIDING, CHUNKED) else kind for kind in spec.layer_types)
+    if spec.attention.temperature and spec.attention.temperature.length > spec.context:
+        settings["attention.temperature"] = None
+    for path in ("rope.scaling", "local_rope.scaling"):
+        if isinstance(yarn := settings[path], Yarn):
+            settings[path] = replace(yarn, attention_factor=yarn.amplitude, mscale=None, mscale_all_dim=None)
+    is_used = {
+        ("architecture",): False,
+        ("mlp.width",): any(map(spec.has_mlp, layers)),
+        ("experts.width", "experts.used", "experts.dense_layers", "routing."): spec.experts.count,
+        ("local_rope.", "attention.local_"): SLIDING in settings["layer_types"],
+        ("latent.eps",): spec.latent.kv_rank,
+        ("linear.",): LINEAR in spec.layer_types,
+        ("conv.",): CONV in spec.layer_types,
+        ("layer_inputs.vocab",): spec.layer_inputs.width,
+        ("mlp.doubles_with_shared_kv",): spec.attention.shared_kv_layers,
+    }
+    idle = tuple(path for paths, used in is_used.items() if not used for path in paths)
+    return {path: value for path, value in settings.items() if not path.startswith(idle)}
+
+
+def _same(one: Any, other: Any) -> bool:
+    if one == other or type(one) is not type(other):
+        return bool(one == other)
+    if isinstance(one, msgspec.Struct):
+        return all(map(_same, astuple(one), astuple(other)))
+    return isinstance(one, float) and isclose(one, other, rel_tol=_RELATIVE)
 
 
 def differences(first: Spec, second: Spec) -> list[str]:
     """The paths at which two models would compute differently."""
-
-    def same(one: Any, other: Any) -> bool:
-        return one == other or (type(one) is type(other) is float and isclose(one, other, rel_tol=_RELATIVE))
-
     others = _effective(second)
-    return [path for path, value in _effective(first).items() if path in others and not same(value, others[path])]
+    return [path for path, value in _effective(first).items() if path in others and not _same(value, others[path])]

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 FLOAT32_NOISE = 1e-5
 GGML_GELU = 1e-3  # the reference imitates ggml's float16 table, but float32 noise can tip a value into the next entry
+GGML_L2_NORM = 1e-4  # linear attention: ggml puts a floor under a vector's length where transformers adds to its square
+
+WIDE_HEADS = {"head_dim": 24}  # so that Q is not square
+YARN = {"rope_type": "yarn", "rope_theta": 3e4, "factor": 4.0, "original_max_position_embeddings": 50}
 
 
 class Tiny(NamedTuple):

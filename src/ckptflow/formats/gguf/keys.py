@@ -15,7 +15,12 @@ from ckptflow.containers.stored import Stored
 from ckptflow.errors import InputError
 from ckptflow.plan.view import View
 
-_INERT = ("pooling_type", "rope.scaling.finetuned")
+# llama.cpp's converter writes these for any architecture, and only the graphs whose bindings have them read them.
+_INERT = (
+    "pooling_type",
+    "rope.scaling.finetuned",
+    *(f"rope.scaling.yarn_{name}" for name in ("attn_factor", "beta_fast", "beta_slow", "ext_factor")),
+)
 _ZERO_IS_A_VALUE = ("attention.sliding_window_pattern",)  # elsewhere llama.cpp takes 0 for "none"
 _MAX_DERIVED_VALUES = 1 << 16
 
@@ -44,9 +49,10 @@ def read_config(path: Path, binding: Binding, metadata: Mapping[str, Any], store
             raise InputError(f"{path}: {prefix}{key} changes the model's function and is not handled")
     if "token_embd.weight" not in stored:
         raise InputError(f"{path}: the tensor token_embd.weight is missing; download the file again")
-    stated = (pair for pair in keys.items() if pair[1] != 0 or pair[1] is False or pair[0] in _ZERO_IS_A_VALUE)
+    zeros = [key for key, value in keys.items() if value == 0 and value is not False and key not in _ZERO_IS_A_VALUE]
     return (
-        {key: _shortest_decimal(value) for key, value in stated}
+        {key: _shortest_decimal(value) for key, value in keys.items()}
+        | dict.fromkeys(zeros)
         | {implied(name): True for name in stored}
         | {name: _values_of(name, stored[name]) for name in known & stored.keys()}
         | {"vocab_size": stored["token_embd.weight"].shape[0]}  # llama.cpp goes by the tokens, one for each row

@@ -1,8 +1,10 @@
 """The names that llama.cpp usually gives each kind of part."""
 
+from collections.abc import Collection
+
 from ckptflow.bindings import Binding
 from ckptflow.plan.layout import Layout, Row
-from ckptflow.plan.ops import Shift
+from ckptflow.plan.ops import Shift, Squeeze, Stack
 from ckptflow.spec import Spec, names
 
 USUAL_ROWS = (
@@ -14,6 +16,7 @@ USUAL_ROWS = (
     Row("blk.{i}.attn_v.*", names.V),
     Row("blk.{i}.attn_q_norm.weight", names.Q_NORM),
     Row("blk.{i}.attn_k_norm.weight", names.K_NORM),
+    Row("blk.{i}.attn_sinks.weight", names.SINKS),
     Row("blk.{i}.attn_output.*", names.OUT),
     Row("blk.{i}.post_attention_norm.*", names.POST_ATTENTION_NORM),
     Row("blk.{i}.ffn_norm.*", names.MLP_NORM),
@@ -23,7 +26,14 @@ USUAL_ROWS = (
     Row("blk.{i}.ffn_gate_inp.*", names.ROUTER),
     Row("blk.{i}.ffn_gate_exps.*", names.EXPERT_GATE),
     Row("blk.{i}.ffn_up_exps.*", names.EXPERT_UP),
+    Row("blk.{i}.ffn_gate_up_exps.weight", Stack(names.EXPERT_GATE, names.EXPERT_UP)),
     Row("blk.{i}.ffn_down_exps.*", names.EXPERT_DOWN),
+    Row("blk.{i}.exp_probs_b.*", names.ROUTER_CHOICE),
+    Row("blk.{i}.ffn_gate_shexp.weight", names.SHARED_GATE),
+    Row("blk.{i}.ffn_up_shexp.weight", names.SHARED_UP),
+    Row("blk.{i}.ffn_down_shexp.weight", names.SHARED_DOWN),
+    Row("blk.{i}.ffn_gate_inp_shexp.weight", names.SHARED_ROUTER),
+    Row("blk.{i}.ffn_gate_inp_shexp.weight", Squeeze(names.SHARED_ROUTER)),  # as llama-quantize leaves it
     Row("blk.{i}.post_ffw_norm.*", names.POST_MLP_NORM),
     Row("output_norm.*", names.FINAL_NORM),
     Row("output.*", names.HEAD),
@@ -38,4 +48,10 @@ def _with_offset(row: Row, offset: float) -> Row:
 
 def layout(spec: Spec, binding: Binding) -> Layout:
     usual = (_with_offset(row, spec.norms.offset) for row in USUAL_ROWS)
-    return Layout(spec, [*binding.rows(spec), *usual], "|".join(binding.buffers))
+    passed_over = [*binding.buffers, *(pattern.pattern for pattern, _ in binding.left_patterns(spec))]
+    return Layout(spec, [*binding.rows(spec), *usual], "|".join(passed_over))
+
+
+def notes_on_left(spec: Spec, binding: Binding, stored: Collection[str]) -> list[str]:
+    """On the tensors of a file that `layout` passes over."""
+    return [note for pattern, note in binding.left_patterns(spec) if note and any(map(pattern.fullmatch, stored))]

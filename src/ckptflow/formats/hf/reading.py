@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ckptflow.architectures import ARCHITECTURES, Architecture
 from ckptflow.architectures.gptj import CODEGEN, GPTJ, packed_qkv
-from ckptflow.bindings import UnhandledError
+from ckptflow.bindings import Binding, UnhandledError
 from ckptflow.bindings.keys import Config
 from ckptflow.containers.state_dict import bare, by_bare_name, without_wrappers
 from ckptflow.formats.base import canonical_tensors, family_of, whole_views
@@ -26,11 +26,11 @@ from ckptflow.spec import Spec
 from ckptflow.spec.names import EMBEDDING, HEAD
 
 _TEXT_TOWER = re.compile(r"^language_model\.(model\.)?|^(?=lm_head\.)")
-_TEXT_ONLY = "only the text model is converted; the source's vision and audio parts are not there"
+TEXT_ONLY = "only the text model is converted; the source's vision and audio parts are not there"
 _NO_HEAD = "the source is an embedding model with no output head, so the result's logits mean nothing"
 
 
-def _architecture(config: Config) -> tuple[Architecture, Config]:
+def architecture_of(config: Config) -> tuple[Architecture, Config]:
     """The declaration, and the config of the model or of its text tower."""
     model_type, text = config["model_type"], config.get("text_config")
     if model_type in ARCHITECTURES:
@@ -38,7 +38,8 @@ def _architecture(config: Config) -> tuple[Architecture, Config]:
     for found in ARCHITECTURES.values() if isinstance(text, dict) else ():
         if text and model_type in found.wrappers and text.get("model_type", found.name) == found.name:
             shared = ("tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id")
-            return found, text | {key: config[key] for key in shared if config.get(key) is not None}
+            overruled = {key: config[key] for key in shared if config.get(key) is not None}
+            return found, {**text, **overruled, **found.wrappers[model_type]}
     raise UnhandledError(
         f"unsupported architecture: model_type is {model_type!r} (docs/adding-an-architecture.md shows how to add one)"
     )
@@ -56,14 +57,15 @@ def _check_class(config: Config, architecture: Architecture, is_wrapped: bool) -
     raise UnhandledError(f"unsupported architecture: {name} is not a causal language model that we know")
 
 
-def _table_names(where: object, model: Model, spec: Spec, is_wrapped: bool) -> tuple[dict[str, str], list[str]]:
+def _table_names(
+    where: object, model: Model, spec: Spec, binding: Binding, is_wrapped: bool
+) -> tuple[dict[str, str], list[str]]:
     """The stored name for each bare name of the table, and a note for each kind of tensor that is left out."""
-    binding, names, left = ARCHITECTURES[spec.architecture].hf, {}, {}
-    patterns = {kind.note: re.compile(kind.pattern.replace("{layers}", str(spec.layers))) for kind in binding.left}
+    patterns, names, left = binding.left_patterns(spec), {}, {}
     for key, name in by_bare_name(where, model.stored).items():
-        note = _TEXT_ONLY if is_wrapped and not _TEXT_TOWER.match(key) else None
+        note = TEXT_ONLY if is_wrapped and not _TEXT_TOWER.match(key) else None
         key = _TEXT_TOWER.sub("", key)
-        note = next((text for text, pattern in patterns.items() if pattern.fullmatch(key)), note)
+        note = next((text for pattern, text in patterns if pattern.fullmatch(key)), note)
         if note is not None:
             left[note] = True
             continue
@@ -81,10 +83,10 @@ def _bare_name_of(module: str, spec: Spec) -> str:
 def _declared(model: Model, checkpoint: Checkpoint, config: Config, overrides: Overrides) -> Model:
     path = Path(checkpoint.configs[folder.CONFIG])
     where = next(iter(checkpoint.weights.values())) if len(checkpoint.weights) == 1 else path.parent
-    architecture, text = _architecture(config)
+    architecture, text = architecture_of(config)
     is_own_class = _check_class(config, architecture, text is not config)
     spec = read_spec(path, architecture.hf, text, architecture.start)
-    names, left = _table_names(path.parent, model, spec, text is not config)
+    names, left = _table_names(path.parent, model, spec, architecture.hf, text is not config)
 
     embedding, head = _bare_name_of(EMBEDDING, spec), _bare_name_of(HEAD, spec)
     stores_both = spec.tied and head in names and embedding in names
@@ -96,14 +98,15 @@ def _declared(model: Model, checkpoint: Checkpoint, config: Config, overrides: O
         spec, left = replace(spec, tied=True), [*left, _NO_HEAD]
 
     parts = codegen.qkv_parts(checkpoint, config, overrides, spec.attention.heads) if architecture is CODEGEN else None
-    table = layout(spec, *([packed_qkv(parts)] if parts else []))
+    table = layout(spec, *([packed_qkv(parts)] if parts else []), *architecture.hf.rows(spec))
     try:
         tensors = canonical_tensors(where, table, model.stored, model.tensors, names)
     except MismatchError as error:
         # transformers loads both of these with no weight missing. Only a class without a head saves bare names.
         is_headless = [bare(name) for name in error.missing] == [head]
         if error.unknown or (is_headless and (not is_own_class or names[embedding].count(".") == 1)):
-            return replace(model, undeclared=Undeclared(str(error), is_mismatch=True))
+            loader = loader_of(config, is_declared=False, has_head=not is_headless)
+            return replace(model, undeclared=Undeclared(str(error), is_mismatch=True), description=loader)
         raise
     return replace(
         model,
@@ -111,7 +114,7 @@ def _declared(model: Model, checkpoint: Checkpoint, config: Config, overrides: O
         spec=spec,
         tensors=tensors,
         ids=token_ids(text, spec.vocab),
-        description=family_of(spec) | loader_of(config, is_declared=True),
+        description=family_of(spec) | loader_of(config, is_declared=True, has_head=_NO_HEAD not in left),
         is_whole=is_own_class and not left,
         left=list(filter(None, left)),
         unrecorded=Overrides(qkv_parts=parts),
@@ -131,7 +134,8 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
         model = replace(model, undeclared=Undeclared(str(error)))
     if model.undeclared:
         reason = without_paths(model.undeclared.reason)
-        description = {"family": OTHER_FAMILY, "reason": reason} | loader_of(config, is_declared=False)
+        loader = model.description or loader_of(config, is_declared=False)
+        description = {"family": OTHER_FAMILY, "reason": reason} | loader
         model = replace(model, description=description, is_whole=False)
     if files := contents.quantised:
         keys = {name: f"{name} (as stored)" for name in files.tensors}

@@ -11,8 +11,7 @@ from ckptflow.containers.state_dict import bare
 from ckptflow.formats.base import Claim, canonical_tensors, family_of
 from ckptflow.formats.hf import folder
 from ckptflow.formats.hf.config import token_ids
-from ckptflow.formats.hf.reading import _TEXT_ONLY as TEXT_ONLY
-from ckptflow.formats.hf.reading import _architecture as architecture_of
+from ckptflow.formats.hf.reading import TEXT_ONLY, architecture_of
 from ckptflow.formats.mlx.model_files import MODEL_FILES
 from ckptflow.formats.stating import read_whole_spec
 from ckptflow.plan.index import Model

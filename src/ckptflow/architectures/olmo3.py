@@ -1,0 +1,25 @@
+"""OLMo 3: an OLMo 2 with a window in three layers of four, whose RoPE is never scaled."""
+
+from ckptflow.architectures.olmo2 import OLMO2
+from ckptflow.bindings import Binding, Fixed, Ignored, Key
+from ckptflow.bindings.hf_rope import RopeByLayerType
+from ckptflow.bindings.windows import LayerTypes, Period, full_every
+
+OLMO3 = OLMO2.variant(
+    "olmo3",
+    settings={"layer_types": lambda settings: full_every(4, settings)},
+    hf=Binding(
+        "Olmo3ForCausalLM",
+        Key("sliding_window", "attention.window"),
+        LayerTypes(),
+        RopeByLayerType(5e5),  # in transformers, `rope_theta` does not reach the sliding layers
+        defaults={"rope_theta": 5e5, "sliding_window": 4096},
+    ),
+    gguf=Binding(
+        "olmo2",
+        Key("attention.sliding_window", "attention.window"),
+        Period("attention.sliding_window_pattern", 4),
+        Ignored("rope.freq_base_swa"),  # llama.cpp reads it, and then turns every layer by the same base
+        Fixed("local_rope.scaling", None),
+    ),
+)
