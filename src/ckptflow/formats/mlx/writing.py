@@ -38,7 +38,7 @@ def _config(index: Index, model_file: ModelFile, held: Spec, source: Config) -> 
     if not model_file.is_wrapped:
         return config
     shared = {key: value for key, value in config.items() if _ABOUT_TOKENS.fullmatch(key)}
-    return shared | {"model_type": model_file.architecture.wrappers[0], "text_config": config}
+    return shared | {"model_type": next(iter(model_file.architecture.wrappers)), "text_config": config}
 
 
 def _module(tensor: Planned) -> str:
