@@ -112,6 +112,18 @@ def test_other_formats_take_the_licence_and_name_the_rest(source, tmp_path, form
     )
 
 
+@pytest.mark.parametrize("address", ["{}", "hf://org/split", "hf://org/split/{1}"])
+def test_a_split_gguf_is_one_source(source, tmp_path, hub, address):  # noqa: F811
+    split = convert(put(source, LEGAL), "gguf", tmp_path / "split", max_shard_size="300kB")
+    parts = sorted(name for name in split.manifest.files if name.endswith(".gguf"))
+    hub.repos["org/split"] = Repo()
+    hub.repos["org/split"].commit(folder_bytes(split.folder))
+    stated = {"name": "tiny", "card": {"base_model": "org/base"}}
+    joined = convert(address.format(split.folder, parts[1]), "gguf", tmp_path / "joined", **stated)
+    whole = convert(source, "gguf", tmp_path / "whole", **stated)
+    assert joined.manifest.files == whole.manifest.files
+
+
 def test_a_result_inside_its_source_is_not_part_of_it(source):
     first = folder_bytes(convert(source, "hf", source / "out").folder)
     assert folder_bytes(convert(source, "hf", source / "out").folder) == first

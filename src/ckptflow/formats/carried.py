@@ -57,7 +57,8 @@ def _is_expressed_otherwise(name: str, index: Index, target: Target) -> bool:
 def _reason_to_leave(name: str, index: Index, target: Target) -> str | None:
     if LEGAL.fullmatch(name):
         return None
-    if target.format not in (index.source.checkpoint.format, index.model.format) or target.format == "gguf":
+    formats = {index.source.checkpoint.format, index.model.format}
+    if target.format == "gguf" or target.format not in formats | ({"hf"} if "mlx" in formats else set()):
         return f"{target.format} has no place for such files"
     if name.endswith(".py") and index.model.facts.qkv_parts:
         return "code for the source's layout of the attention weights"

@@ -55,7 +55,7 @@ def pooling_files(checkpoint: Checkpoint) -> list[str]:
 def pooling_type(checkpoint: Checkpoint) -> int | None:
     """llama.cpp's number; None for a model that is no embedder. Refuses embeddings that llama.cpp cannot compute."""
     if checkpoint.format == "gguf":
-        keys = read_metadata(Path(min(checkpoint.weights.values())))
+        keys = read_metadata(checkpoint.place)
         return keys.get(f"{keys.get('general.architecture')}.pooling_type")
     modules = _modules(checkpoint)
     if others := [module for module in modules if module.step not in _STEPS]:
@@ -85,7 +85,7 @@ def modules_for(index: Index, format: str) -> dict[str, bytes]:
     checkpoint = index.source.checkpoint
     if (checkpoint.format, format) != ("gguf", "hf") or (number := pooling_type(checkpoint)) not in _POOLINGS:
         return {}
-    keys = read_metadata(Path(min(checkpoint.weights.values())))
+    keys = read_metadata(checkpoint.place)
     pooling = {"word_embedding_dimension": keys[f"{keys['general.architecture']}.embedding_length"]}
     pooling |= {flag: other == number for other, (flag, _) in _POOLINGS.items()}
     modules = [

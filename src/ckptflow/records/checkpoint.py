@@ -64,9 +64,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     @property
     def place(self) -> Path:
-        """How messages name it: by its only weight file, or else by its folder."""
+        """How messages name it: by its only weight file or a split GGUF's first part, or else by its folder."""
         first = Path(min(self.weights.values()))
-        return first.parent if self.configs or len(self.weights) > 1 else first
+        return first.parent if self.format != "gguf" and (self.configs or len(self.weights) > 1) else first
 
     @property
     def files(self) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ckptflow.containers.gguf import read_metadata
@@ -68,7 +67,7 @@ def keys_without_a_place(index: Index, format: str) -> list[str]:
 
 
 def _source_keys(checkpoint: Checkpoint) -> dict[str, Any]:
-    keys = read_metadata(Path(min(checkpoint.weights.values()))) if checkpoint.format == "gguf" else {}
+    keys = read_metadata(checkpoint.place) if checkpoint.format == "gguf" else {}
     general = {key: value for key, value in keys.items() if key.startswith("general.")}
     kept = without_private({key: value for key, value in general.items() if not _OF_THE_FILE.fullmatch(key)})
     return {key: value for key, value in kept.items() if value not in ("", [])}  # the writer takes no empty value
