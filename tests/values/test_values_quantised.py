@@ -43,7 +43,7 @@ def test_values_are_the_librarys(tmp_path, name):
         assert_same_logits(tmp_path, torch.from_numpy(np.load(source / "logits.npy")))
 
 
-@pytest.mark.parametrize("name", ["gptq", "bitsandbytes-nf4-nested", "compressed-tensors-fp8-block", "mlx-mixtral"])
+@pytest.mark.parametrize("name", ["gptq", "bitsandbytes-nf4-nested", "compressed-tensors-fp8-block"])
 def test_native_keeps_the_weights_as_they_are(tmp_path, name):
     ckptflow.convert(source := FIXTURES / "quantised" / name, "hf", tmp_path)
 

@@ -87,7 +87,8 @@ def dequantise(reader: "Reader", tensor: Dequantised, rows: range, columns: rang
     codes, scales = _codes(reader, tensor.codes, rows, columns), by_tile(tensor.scales)
     places = (row_tiles - down.start).astype(np.uint32), (column_tiles - across.start).astype(np.uint32)
     if not tensor.zeros and tensor.biases is None:
-        kernels.scale_levels(codes, levels - np.float32(tensor.zero_offset), scales, *places, out)
+        levels = levels - np.float32(tensor.zero_offset) if tensor.zero_offset else levels
+        kernels.scale_levels(codes, levels, scales, *places, out)
         return
     zeros = by_tile(float(tensor.zero_offset))
     if tensor.zeros:

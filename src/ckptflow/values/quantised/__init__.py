@@ -61,8 +61,6 @@ def dequantised(config_path: Path, contents: Contents, *, keeps_layout: bool = F
     scheme, read = _SCHEMES[method]
     read(entries)
     tensors = {name: t for name, t in entries.left.items() if not _ACTIVATION_SCALES.search(name)} | entries.weights
-    if method == "mlx" and not keeps_layout:
-        tensors = mlx.as_transformers(entries, tensors)
     config = _without_quantisation(contents.config)
     if not entries.weights:
         return Contents(config, tensors, (f"the config says {scheme}, but no weight is quantised, so that is dropped",))
@@ -70,4 +68,6 @@ def dequantised(config_path: Path, contents: Contents, *, keeps_layout: bool = F
         f"the source is quantised with {scheme}; its weights are dequantised in float32 and then rounded once, "
         f"and `native` means {entries.dtype}"
     )
+    if method == "mlx" and not keeps_layout:  # transformers cannot load MLX's packing, so it is never kept
+        return Contents(config, mlx.as_transformers(entries, tensors), (note,))
     return Contents(config, tensors, (note,), contents)

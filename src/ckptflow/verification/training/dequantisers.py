@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ckptflow.verification import shaping
 from ckptflow.verification.errors import MismatchError
-from ckptflow.verification.training import mlx_layout
 from ckptflow.verification.training.loading import in_memory
 from ckptflow.verification.weight import Weight, Weights
 
@@ -227,6 +226,18 @@ _DECODERS: dict[str, Callable[[Weights, Settings], Decoded]] = {
 }
 
 
+def _with_fused_experts(found: Weights) -> Weights:
+    """mlx-lm's stacked experts, as transformers holds them in memory."""
+    weights = {name: weight for name, weight in found.items() if ".switch_mlp." not in name}
+    for owner in _stems(found, ".switch_mlp.down_proj.weight"):
+        gate, up, down = (found[f"{owner}.switch_mlp.{part}_proj.weight"] for part in ("gate", "up", "down"))
+        weights |= {
+            f"{owner}.experts.gate_up_proj": shaping.fused_experts(gate, up),
+            f"{owner}.experts.down_proj": down,
+        }
+    return weights
+
+
 def _without_settings(config: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in config.items() if key not in _CONFIG_KEYS}
     return kept | {key: _without_settings(kept[key]) for key in ["text_config"] if kept.get(key)}
@@ -255,5 +266,5 @@ def dequantised(config: dict[str, Any], stored: Weights, keeps_layout: bool) -> 
     if _DECODERS[method] is _gptq_or_awq:
         weights = _without_added_biases(config, weights, decoded)
     if method == "mlx" and not keeps_layout:
-        weights = mlx_layout.for_transformers(config, weights)
+        weights = _with_fused_experts(weights)
     return _without_settings(config), weights
