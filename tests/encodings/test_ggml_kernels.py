@@ -52,7 +52,7 @@ def test_the_bytes_do_not_depend_on_the_width_of_vectors(tmp_path, processor):
     variables = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "hard_rows", "-p", "no:cacheprovider"]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 0 and f"{3 * len(WRITTEN)} passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and f"{len(importances()) * len(WRITTEN)} passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize("dtype", WRITTEN)

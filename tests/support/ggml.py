@@ -65,7 +65,9 @@ def importances():
     rng = np.random.default_rng(2)
     alive = (rng.random(WIDTH) < 0.7) & (np.arange(WIDTH) >= 64)
     mild, wild = np.exp(rng.standard_normal(WIDTH)), np.exp(5 * rng.standard_normal(WIDTH)) * alive
-    return {"plain": None, "mild": mild.astype(np.float32), "wild": wild.astype(np.float32)}
+    spiked = mild * np.where(np.arange(WIDTH) % 50, 1, 1e6)  # as the massive activations of real models make it
+    weighted = {"mild": mild, "wild": wild, "spiked": spiked}
+    return {"plain": None} | {kind: values.astype(np.float32) for kind, values in weighted.items()}
 
 
 def llama_quantize(source, target, dtype, imatrix=None):

@@ -172,15 +172,15 @@ def _wrongly_dropped(values: Array, groups: Groups, dtype: str, rows: int, allow
     is_dropped = is_idle & (np.abs(values - groups.offsets[:, None]).max(axis=1) > allowed)
     by_row = is_idle.reshape(rows, -1)
     in_other_rows = (np.roll(by_row, 1, axis=0) | np.roll(by_row, -1, axis=0)).ravel()
-    if not half:  # a fitted line may be flat
+    if not half or dtype == "iq4_nl":  # one dominant column can flatten the fit
         is_explained = is_idle
-    elif dtype.startswith("iq4"):
-        is_explained = in_other_rows | (values == 0).any(axis=1)
+    elif dtype == "iq4_xs":  # there too, and the values are then rounded as if they were zero
+        is_explained = (groups.levels == 1).all(axis=1)
     else:  # the levels are still those from which the search starts, unless the whole block was blanked
         peaks = np.take_along_axis(values, np.abs(values).argmax(axis=1)[:, None], axis=1)
         is_explained = (np.rint(-half / peaks * values).clip(-half, half - 1) == groups.levels).all(axis=1)
         is_explained &= in_other_rows | (groups.levels == 0).any(axis=1)  # the columns that count have level 0
-        is_explained |= in_other_rows & (groups.levels == -half).all(axis=1)
+        is_explained |= (in_other_rows | (values == 0).any(axis=1)) & (groups.levels == -half).all(axis=1)
     wrong: Array = is_dropped & (~is_explained | by_row.all(axis=1).repeat(by_row.shape[1]))
     return wrong
 
@@ -215,5 +215,5 @@ def wrong_blocks(values: Array, blocks: Array, groups: Groups, dtype: str, *, we
         dropped = _wrongly_dropped(values, groups, dtype, rows, allowed_idle.repeat(len(values) // len(blocks)))
         wrong |= dropped.reshape(len(blocks), -1).any(axis=1)
     is_coarse &= ~has_dropped
-    # An imatrix may sacrifice the lesser columns of any one block, but hardly of most.
-    return wrong | is_coarse if is_coarse.mean() > 0.5 else wrong
+    # An imatrix may sacrifice the lesser columns of many blocks, but only bad scales spoil nearly all.
+    return wrong | is_coarse if is_coarse.mean() > 0.9 else wrong
