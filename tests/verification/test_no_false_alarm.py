@@ -81,7 +81,7 @@ def random_model(rng):
     }
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", [*range(60), *(pytest.param(n, marks=pytest.mark.slow) for n in range(60, 200))])
 def test_random_shapes_pass(roomy_path, seed):
     rng = random.Random(seed)
     model_type, settings = random_model(rng)
@@ -90,7 +90,9 @@ def test_random_shapes_pass(roomy_path, seed):
     model = index_of(source).model
     able = [name for name in FORMATS if not obstacles(name, model)]
     to = rng.choices(able, [{"hf": 1, "lit-llama": 12}.get(name, 3) for name in able])[0]  # the last is seldom able
-    assert_room_to_spare(convert(source, to, roomy_path / "out", dtype=rng.choice(FORMATS[to].dtypes)).verification)
+    refused = ["fp8"] * (model_type == "gpt2") + ["4bit", "6bit", "8bit"] * bool(model.spec.width % 64)
+    dtype = rng.choice([name for name in FORMATS[to].dtypes if name not in refused])
+    assert_room_to_spare(convert(source, to, roomy_path / "out", dtype=dtype).verification)
 
 
 def layerwise_logits(source, tokens, **overrides):

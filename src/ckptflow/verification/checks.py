@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ckptflow.errors import InputError
 from ckptflow.records.settings import Level
+from ckptflow.verification.closeness import computed_differences
 from ckptflow.verification.errors import MismatchError, NotRunnableError
 from ckptflow.verification.pair import Pair, Request
 from ckptflow.verification.record import Record, failure, storage_verdict
@@ -22,7 +23,13 @@ def _storage_only(pair: Pair, workers: Workers, level: Level, why_not_run: str |
     meter = Meter(request.progress, sum(prod(weight.shape) for weight in planned.values()))
     storage, failures = pair.storage_check(planned, stored, meter).finish(workers)
     if why_not_run:
-        failures = [*pair.config_differences(is_runnable=False), *failures, *pair.tokenizer_differences(0)]
+        if not pair.keeps_quantised_weights:
+            failures += computed_differences(pair.source.weights, planned, workers)
+        failures = [
+            *pair.config_differences(is_runnable=False),
+            *failures,
+            *pair.tokenizer_differences(request.index.model.vocab),
+        ]
     meter.finish()
     scope = f"no forward pass was run, because {why_not_run}" if why_not_run else _UNCHECKED
     record = failure(level, *failures) if failures else Record(True, level, storage_verdict(storage, scope))

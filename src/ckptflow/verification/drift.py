@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ckptflow.verification.function import Trace, groups_of_rows, position_errors
+from ckptflow.verification.closeness import position_errors
+from ckptflow.verification.function import Trace, groups_of_rows
 from ckptflow.verification.network import Network
 from ckptflow.verification.record import Drift
 from ckptflow.verification.sample import Sample

@@ -1,6 +1,7 @@
 """Opens safetensors and torch files as weights, sharing no parser with `containers`."""
 
 import mmap
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -20,36 +21,25 @@ from ckptflow.errors import InputError
 from ckptflow.verification.errors import is_machines_fault
 from ckptflow.verification.weight import Weight, Weights, rows_of
 
-_MAPPED_BYTES = 64 << 10  # anything shorter is quicker to read than to map
 _SMALL_FILE_BYTES = 64 << 20
-_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 _SAFETENSORS_DTYPES = {"BF16": "bfloat16", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 _SAFETENSORS_DTYPES |= {"F8_E8M0": "float8_e8m0fnu"} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
 }
 
 
-class _Bytes:
-    """Lends a read-only mapping to torch, which knows no read-only tensors and would warn about one."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.__array_interface__["data"][0], False)}
-
-
-def _values(path: Path, offset: int, count: int, dtype: torch.dtype, flags: int) -> Tensor:
-    """Each call has a mapping of its own, whose pages and descriptor are released with the tensor."""
-    size, lead = count * dtype.itemsize, offset % mmap.ALLOCATIONGRANULARITY
-    with path.open("rb", buffering=0) as file:
-        if file.seek(0, 2) < offset + size:
+def _bytes(path: Path, offset: int, size: int, *, mapped: bool) -> Tensor:
+    """No file stays open. A mapping, which suits a few values out of many, is released with the tensor."""
+    with path.open("rb") as file:
+        if file.seek(0, os.SEEK_END) < offset + size:
             raise truncated(path, offset + size)
-        if size < _MAPPED_BYTES or offset % dtype.itemsize:
-            file.seek(offset)
-            file.readinto((data := np.empty(size, np.uint8)).data)
-        else:
-            pages = mmap.mmap(file.fileno(), lead + size, mmap.MAP_SHARED | flags, mmap.PROT_READ, offset=offset - lead)
-            data = np.asarray(_Bytes(np.frombuffer(pages, np.uint8, size, lead)))
-    return torch.from_numpy(data).view(dtype)
+        if mapped:
+            lead = offset % mmap.ALLOCATIONGRANULARITY
+            pages = mmap.mmap(file.fileno(), lead + size, access=mmap.ACCESS_COPY, offset=offset - lead)
+            return torch.frombuffer(pages, dtype=torch.uint8, offset=lead)
+        file.seek(offset)
+        file.readinto((data := np.empty(size, np.uint8)).data)
+    return torch.from_numpy(data) if size else torch.empty(0, dtype=torch.uint8)
 
 
 class _Place(msgspec.Struct, frozen=True, gc=False):
@@ -62,11 +52,11 @@ class _Place(msgspec.Struct, frozen=True, gc=False):
     def __call__(self, rows: range) -> Tensor:
         path, offset, dtype, shape, strides = msgspec.structs.astuple(self)
         if strides is None:
-            width = as_matrix(shape)[1]
-            start = offset + rows.start * width * dtype.itemsize
-            return _values(path, start, len(rows) * width, dtype, _POPULATE).view(len(rows), width)
+            size = (width := as_matrix(shape)[1]) * dtype.itemsize
+            data = _bytes(path, offset + rows.start * size, len(rows) * size, mapped=False)
+            return data.view(dtype).view(len(rows), width)
         extent = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-        whole = _values(path, offset, extent, dtype, 0).as_strided(shape, strides)
+        whole = _bytes(path, offset, extent * dtype.itemsize, mapped=True).view(dtype).as_strided(shape, strides)
         if len(shape) == 1:
             return whole[rows.start : rows.stop, None].clone()
         return whole[tuple(map(torch.from_numpy, np.unravel_index(rows, shape[:-1])))]
@@ -87,7 +77,7 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 def _safetensors(path: Path) -> Weights:
-    """The library judges the file. It cannot give rows without keeping their pages, so they are mapped here."""
+    """The library judges the file. It cannot give rows without keeping their pages, so they are read here."""
     with safe_open(path, "numpy"), path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])

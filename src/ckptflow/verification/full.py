@@ -16,8 +16,9 @@ from ckptflow.verification.record import Drift, Record, failure, full_verdict
 from ckptflow.verification.sample import WINDOW_TOKENS, default_sample, text_windows
 from ckptflow.verification.settings import context_of, folded_eps, setting_differences, share_ropes
 from ckptflow.verification.storage import StorageCheck
+from ckptflow.verification.training import without_updates
 from ckptflow.verification.unreached import extra_differences, head_differences, unreached_differences
-from ckptflow.verification.workers import Meter, Workers
+from ckptflow.verification.workers import Meter, Workers, release_memory
 
 _BYTES_PER_WINDOW = 4 * WINDOW_TOKENS  # an estimate, for progress
 
@@ -59,6 +60,7 @@ class FullCheck:
         sample = default_sample(
             self._index.tokenizer, vocab, min(filter(None, (self._context, context_of(planned))), default=None)
         )
+        release_memory()
         expected = self._source_network(rms_norm_eps=self._eps) if self._eps else source
         planned.bind(self._pair.result.read(storage.watched).weights)
         function, trace, identical, failures = compare_functions(expected, planned, sample, self._workers, self._scale)
@@ -74,12 +76,29 @@ class FullCheck:
             cache.save(Proof(function, trace))
         return Proof(function, trace)
 
+    def _adapter_kl(self, proof: Proof) -> float:
+        """The measure against which to judge what rounding cost of an adapter."""
+        opened = self._pair.source
+        self._source.bind(opened.read(without_updates(opened.weights)).weights)
+        return sample_drift(proof.trace, self._source, 1.0, lambda: None).kl
+
+    def _storage_check(self, vocab: int) -> StorageCheck:
+        pair = self._pair
+        planned, stored = pair.planned, pair.result.weights
+        if self._request.foreign and self._request.result.format == "hf" and planned.keys() != stored.keys():
+            # Another tool may store experts apart or fused, or use a class's newer names.
+            planned, stored = self._result.as_loaded(planned), self._result.as_loaded(stored)
+        return pair.storage_check(planned, stored, self._meter, vocab)
+
     def _drift(self, proof: Proof, storage: StorageCheck, vocab: int) -> Drift:
+        release_memory()
         is_same = storage.is_exact and proof.function.max_error == 0 and not self._eps
         stored, advance = None if is_same else self._result, self._meter.advance
         drift = sample_drift(
             proof.trace, stored, self._scale, partial(advance, self._values // len(proof.trace.states))
         )
+        if stored and self._index.source.checkpoint.adapter and not self._request.text:
+            drift = replace(drift, adapter_kl=self._adapter_kl(proof))
         if path := self._request.text:
             windows = text_windows(path, self._index.tokenizer, vocab, self._context)
             if not (on_text := text_drift(self._source, stored, windows, partial(advance, self._values))):
@@ -96,7 +115,7 @@ class FullCheck:
         failures += head_differences(source, result, self._workers)
         tokenizer_failures, vocab = pair.tokenizer_differences(result.vocab), self._vocab()
         share_ropes(source, result)
-        check = pair.storage_check(pair.planned, pair.result.weights, self._meter, vocab)
+        check = self._storage_check(vocab)
         proof = drift = None
         if not check.misfits and source.layers == result.layers:
             try:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ckptflow.verification.closeness import is_noise, position_errors, relative_tolerance
 from ckptflow.verification.errors import MismatchError, NotRunnableError
 from ckptflow.verification.network import Network
 from ckptflow.verification.network.lazy import Key
@@ -20,23 +21,7 @@ from ckptflow.verification.sample import Sample
 from ckptflow.verification.weight import Weight
 from ckptflow.verification.workers import Workers, running_ahead
 
-ROUNDINGS = 128  # how many float32 steps of the largest logit one layer may be off: see docs/verification.md
-_LOGITS_AT_ONCE = 1 << 20
-
-
-def relative_tolerance(layers: int) -> float:
-    return ROUNDINGS * torch.finfo(torch.float32).eps * math.sqrt(layers + 1)
-
-
-def position_errors(expected: Tensor, found: Tensor) -> Tensor:
-    if expected.shape != found.shape:
-        raise MismatchError(f"the hidden state has shape {list(found.shape)}, not {list(expected.shape)}")
-    errors: Tensor = (found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)
-    return errors
-
-
-def is_noise(expected: Tensor, found: Tensor) -> bool:
-    return expected.shape == found.shape and bool((position_errors(expected, found) <= relative_tolerance(0)).all())
+_LOGITS_AT_ONCE = 1 << 18
 
 
 def groups_of_rows(scores: Tensor) -> Iterator[slice]:

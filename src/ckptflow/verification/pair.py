@@ -131,6 +131,8 @@ class Pair(ExitStack):
             yield from hf_config.key_differences(source, found)
         else:
             yield from hf_config.class_differences(source, found, has_own_code=bool(self._index.model.facts.qkv_parts))
+        if "modules.json" in self._checkpoint.extras.keys() - request.result.extras.keys():
+            yield "modules.json is missing, so sentence-transformers would pool and normalise differently"
         asked = None if request.foreign else request.plan.target.dtype
         if not hf_config.is_quantised(found):
             yield from hf_config.dtype_differences(source, self.source.weights, found, self.result.weights, asked)

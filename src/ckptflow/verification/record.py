@@ -36,6 +36,7 @@ class Drift(msgspec.Struct, frozen=True):
     count: int = 0  # how many there were in all
     perplexity: float | None = None
     source_perplexity: float | None = None
+    adapter_kl: float | None = None  # KL(source ‖ its base alone) on the built-in passage: all that an adapter changes
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -56,12 +57,13 @@ def failure(level: Level, *failures: str) -> Record:
 
 
 def _quality_lost(drift: Drift) -> str:
-    if drift.max_error == 0:
-        lost = "No quality is lost: the stored weights give the same logits"
-    else:
-        lost = f"Quality lost to rounding: KL {drift.kl:.2g}, top-1 {drift.top1:.0%}"
+    lost = f"Quality lost to rounding: KL {drift.kl:.2g}, top-1 {drift.top1:.0%}"
+    if drift.max_error == 0 and drift.sample != "text":
+        return "No quality is lost to rounding"
+    if drift.adapter_kl:
+        lost += f" ({drift.kl / drift.adapter_kl:.2%} of the adapter's own effect, KL {drift.adapter_kl:.2g})"
     if drift.sample == "random":
-        return lost + (" on random tokens, which predicts nothing about text (no tokenizer)" if drift.max_error else "")
+        return f"{lost} on random tokens; with no tokenizer, this predicts nothing about text"
     if drift.sample == "text" and drift.perplexity:
         lost += f", perplexity {drift.perplexity:.4g} against the source's {drift.source_perplexity:.4g},"
     return f"{lost} on {drift.count:,} tokens of {'your text' if drift.sample == 'text' else 'a built-in passage'}"

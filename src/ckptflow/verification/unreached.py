@@ -4,32 +4,14 @@ from collections.abc import Iterator
 
 import torch
 
-from ckptflow.containers.stored import as_matrix
 from ckptflow.errors import some
 from ckptflow.verification import shaping
-from ckptflow.verification.function import is_noise
+from ckptflow.verification.closeness import first_difference
 from ckptflow.verification.network import HEAD, Network
 from ckptflow.verification.network.lazy import Key
 from ckptflow.verification.storage import BUFFERS
-from ckptflow.verification.weight import Weight, are_identical
+from ckptflow.verification.weight import Weight
 from ckptflow.verification.workers import Workers
-
-
-def _first_difference(source: Weight, planned: Weight, workers: Workers, scale: float = 1) -> range | None:
-    """Among the rows that both have."""
-    if source.shape[1:] != planned.shape[1:]:
-        return range(as_matrix(source.shape)[0])
-
-    def differing(rows: range) -> range | None:
-        expected, found = source.values(rows), planned.values(rows)
-        expected = expected if scale == 1 else expected.float() * scale
-        if are_identical(expected, found) or torch.equal(expected.double(), found.double()):
-            return None
-        is_computed = source.is_computed or planned.is_computed
-        return None if is_computed and is_noise(expected.float(), found.float()) else rows
-
-    shorter = min(source, planned, key=lambda weight: weight.shape[:1])
-    return next(filter(None, list(workers.over_blocks(differing, shorter))), None)
 
 
 def _parts(name: str, source: Weight, planned: Weight) -> Iterator[tuple[Key, Weight, Weight]]:
@@ -54,7 +36,7 @@ def unreached_differences(
             continue
         for key, expected, found in _parts(name, weight, planned.weights[name]):
             factor = scale if name in source.tables else 1
-            if (key not in identical or factor != 1) and (rows := _first_difference(expected, found, workers, factor)):
+            if (key not in identical or factor != 1) and (rows := first_difference(expected, found, workers, factor)):
                 place = f"rows {rows.start} to {rows.stop - 1}" if key.expert is None else f"expert {key.expert}"
                 differing.append(f"{name} ({place})")
     if differing:
@@ -67,7 +49,7 @@ def extra_differences(source: Network, planned: Network, workers: Workers, *, ke
     if unexpected := [name for name in extras if name not in source.extras]:
         yield f"tensors have no place in the model: {some(unexpected)}"
     kept = [name for name in extras if name in source.extras]
-    if changed := [name for name in kept if _first_difference(source.extras[name], extras[name], workers)]:
+    if changed := [name for name in kept if first_difference(source.extras[name], extras[name], workers)]:
         yield f"weights are not the source's: {some(changed)}"
     lost = [name for name in source.extras if name not in extras and not BUFFERS.fullmatch(name)]
     lost += [name for name in source.weights if name not in planned.weights] if source.same_class(planned) else []

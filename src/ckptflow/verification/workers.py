@@ -1,5 +1,6 @@
 """The threads of a verification. Each takes a block of rows through reading, comparing and multiplying."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -68,16 +69,24 @@ class Workers(ThreadPoolExecutor):
         return outputs
 
 
+def release_memory() -> None:
+    """glibc keeps what each thread has freed for that thread, so the peaks of one step and the next would add up."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 @contextmanager
 def working(threads: int) -> Iterator[Workers]:
     """torch gets one thread, since the workers already use every core that was granted."""
     before, workers = torch.get_num_threads(), Workers(threads)
     torch.set_num_threads(1)
+    release_memory()
     try:
         yield workers
     finally:
         workers.shutdown(cancel_futures=True)
         torch.set_num_threads(before)
+        release_memory()
 
 
 class _AbandonedError(BaseException):

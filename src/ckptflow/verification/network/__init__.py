@@ -68,6 +68,11 @@ class Network:
             return "lm_head" + name.removeprefix(self._head_name)
         return name.removeprefix(self._layers_name.rpartition(".")[0] + ".")
 
+    def as_loaded(self, weights: Weights) -> Weights:
+        """A checkpoint's weights under the names and in the shapes that transformers gives them in memory."""
+        loaded, extras = load(self._model, self._shapes, weights)
+        return loaded | extras
+
     def bind(self, weights: Weights) -> None:
         """Run with these weights from now on. They are named as in a checkpoint."""
         loaded, self.extras = load(self._model, self._shapes, weights)

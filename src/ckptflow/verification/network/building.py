@@ -31,7 +31,9 @@ def build(fields: dict[str, Any]) -> Any:
     kind = model_class(fields.get("model_type"))
     fields = deepcopy({key: value for key, value in fields.items() if key not in (*STORAGE_KEYS, "auto_map")})
     with refusals_of_transformers("transformers rejects the config"):
-        config = CONFIG_MAPPING[fields["model_type"]].from_dict(transformers.PreTrainedConfig._decode_special_floats(fields))
+        config = CONFIG_MAPPING[fields["model_type"]].from_dict(
+            transformers.PreTrainedConfig._decode_special_floats(fields)
+        )
         is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not fields.get("is_decoder")
         if is_encoder or config.is_encoder_decoder:
             raise MismatchError(f"{fields['model_type']} has an encoder, so it is not a causal language model")

@@ -4,11 +4,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ckptflow.containers.state_dict import without_wrappers
+from ckptflow.containers.state_dict import unwrapped, without_wrappers
 from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.records.documents import read_mapping
 from ckptflow.verification.quantised import joined
 from ckptflow.verification.readings.base import Opened, Opening, Reading
+from ckptflow.verification.readings.fp8 import check_targets
 from ckptflow.verification.training import open_source
 from ckptflow.verification.weight import Weights
 
@@ -27,6 +28,7 @@ def _set_parts(parts: int, model: Any) -> None:
 
 def _without_trainers_prefix(weights: Weights) -> Weights:
     """A training wrapper that keeps the model as `self.model` saves its head as `model.lm_head`."""
+    weights = {unwrapped(name): weight for name, weight in weights.items()}
     while all(name.startswith("model.") for name in weights) and any(
         name.startswith(("model.model.", "model.transformer.", "model.lm_head.")) for name in weights
     ):
@@ -37,7 +39,8 @@ def _without_trainers_prefix(weights: Weights) -> Weights:
 def open_checkpoint(checkpoint: Checkpoint, opening: Opening) -> Opened:
     config = read_config(checkpoint)
     if not opening.is_source:
-        return Opened(joined(opening.files.state_dict(checkpoint.weights.values()), config), partial(Reading, config))
+        stored = joined(opening.files.state_dict(checkpoint.weights.values()), config)
+        return Opened(stored, partial(Reading, config, adjust=partial(check_targets, config, stored)))
     config, weights = open_source(checkpoint, config, opening.files.state_dict)
     config, parts = {"model_type": opening.model_type} | config, opening.facts.qkv_parts
     adjust = partial(_set_parts, parts) if parts else None

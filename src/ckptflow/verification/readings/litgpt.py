@@ -52,12 +52,10 @@ _DEFAULTS = {
     "parallel_residual": True,
     "rotary_percentage": 0.25,
     "norm_class_name": "LayerNorm",
-    "mlp_class_name": "GptNeoxMLP",
 }
 _IN_EVERY_LLAMA = {
     "rotary_percentage": 1,
     "norm_class_name": "RMSNorm",
-    "mlp_class_name": "LLaMAMLP",
     "norm_1": True,
     "norm_2": True,
     "norm_qk_type": "default",
@@ -77,6 +75,8 @@ class _Config(msgspec.Struct):
     padded_vocab_size: int = 0
     padding_multiple: Count = 512
     norm_eps: float = 1e-5
+    mlp_class_name: str = "GptNeoxMLP"
+    gelu_approximate: str = "none"
     norm_qk: bool = False
     bias: bool = True
     attn_bias: bool = False
@@ -115,24 +115,35 @@ def _rope(config: _Config) -> dict[str, Any]:
     return llama3_rope(config.rope_base, factor, low, high, int(adjust["original_max_seq_len"]))
 
 
-def _model_type(config: _Config, weights: Weights) -> dict[str, Any]:
-    """The class of transformers that has these parts. Adds to `weights` the biases that it always has."""
-    flags = config.sliding_window_indices or [1] * config.n_layer
-    kinds = ["sliding_attention" if flag and config.sliding_window_size else "full_attention" for flag in flags]
-    windows = {"layer_types": kinds, "use_sliding_window": True, "sliding_window": config.sliding_window_size or None}
-    if config.bias and (config.norm_qk or config.sliding_window_size):
-        raise MismatchError("transformers has no model with biases in the MLP beside a window or Q and K norms")
-    if config.bias:
-        return {"model_type": "llama", "attention_bias": True, "mlp_bias": True}
-    if not (config.norm_qk or config.attn_bias or config.sliding_window_size):
+def _model_type(config: _Config) -> dict[str, Any]:
+    """The class of transformers that has these parts, but for the biases."""
+    if not (config.norm_qk or config.sliding_window_size):
         return llama_type(config.n_embd, config.n_head)
-    absent = ("o" if config.attn_bias else "") if config.norm_qk else ("" if config.attn_bias else "qkv")
-    for name, weight in list(weights.items()):
-        if name.endswith(tuple(f".{letter}_proj.weight" for letter in absent)):
-            weights[name.replace(".weight", ".bias")] = shaping.zeros(weight.shape[0])
-    return windows | (
-        {"model_type": "qwen3", "attention_bias": config.attn_bias} if config.norm_qk else {"model_type": "qwen2"}
-    )
+    flags = config.sliding_window_indices or [1] * config.n_layer
+    return {
+        "model_type": "qwen3" if config.norm_qk else "qwen2",
+        "layer_types": [
+            "sliding_attention" if flag and config.sliding_window_size else "full_attention" for flag in flags
+        ],
+        "use_sliding_window": True,
+        "sliding_window": config.sliding_window_size or None,
+    }
+
+
+def _set_biases(config: _Config, model: Any) -> None:
+    """No class of transformers has every mix that LitGPT allows."""
+    for name, module in model.model.layers.named_modules():
+        if isinstance(module, torch.nn.Linear):
+            is_biased = config.bias or (config.attn_bias and name.endswith((".q_proj", ".k_proj", ".v_proj")))
+            bias = torch.nn.Parameter(torch.empty(module.out_features, device="meta"))
+            module.register_parameter("bias", bias if is_biased else None)
+
+
+def _activation(config: _Config) -> str:
+    if config.mlp_class_name not in ("LLaMAMLP", "GemmaMLP"):
+        raise MismatchError(f"{_CONFIG} is not a LLaMA's: see mlp_class_name")
+    gelu = "gelu_new" if config.gelu_approximate == "tanh" else "gelu"
+    return "silu" if config.mlp_class_name == "LLaMAMLP" else gelu
 
 
 def _read(path: str, config: _Config, weights: Weights) -> Reading:
@@ -143,7 +154,7 @@ def _read(path: str, config: _Config, weights: Weights) -> Reading:
         raise MismatchError(f"{_CONFIG} is not a LLaMA's: see {', '.join(odd) or 'name'}")
     size, multiple = config.head_size, config.padding_multiple
     weights = with_qkv_apart(renamed(weights, _NAMES), config.n_head * size, config.n_query_groups * size)
-    fields = _model_type(config, weights) | {
+    fields = _model_type(config) | {
         "vocab_size": config.padded_vocab_size or -(-config.vocab_size // multiple) * multiple,
         "hidden_size": config.n_embd,
         "intermediate_size": config.intermediate_size,
@@ -152,10 +163,12 @@ def _read(path: str, config: _Config, weights: Weights) -> Reading:
         "num_key_value_heads": config.n_query_groups,
         "head_dim": size,
         "max_position_embeddings": config.block_size,
+        "hidden_act": _activation(config),
         "rms_norm_eps": config.norm_eps,
         "rope_parameters": _rope(config),
     }
-    return Reading(fields, weights, {"": torch.full((size // 2,), config.rope_condense_ratio, dtype=torch.float64)})
+    condensed = {"": torch.full((size // 2,), config.rope_condense_ratio, dtype=torch.float64)}
+    return Reading(fields, weights, condensed, partial(_set_biases, config))
 
 
 def _regrouped(config: _Config, rows: torch.Tensor) -> torch.Tensor:
