@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
-from litgpt import GPT, Config, Tokenizer
+from litgpt import GPT, LLM, Config, Tokenizer, prompts
 from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
 from litgpt.utils import check_valid_checkpoint_dir
 
@@ -24,4 +24,11 @@ for folder in ours:
     model.cos, model.sin = model.rope_cache(torch.device("cpu"))
     with torch.no_grad():
         logits = model.float().eval()(torch.tensor([job["tokens"]]))[0]
-    torch.save({"logits": logits, "ids": Tokenizer(folder).encode(job["text"])}, folder / "answer.pt")
+    answer = {"logits": logits, "ids": Tokenizer(folder).encode(job["text"])}
+    answer["styles"] = {name: getattr(prompts, name)().apply("{prompt}") for name in job.get("styles", ())}
+    if question := job.get("question"):
+        llm = LLM.load(str(folder), distribute=None)
+        llm.distribute(accelerator="cpu", precision="32-true")
+        answer["prompt"] = llm.preprocessor.encode(llm.prompt_style.apply(question))
+        answer["reply"] = llm.generate(question, top_k=1, max_new_tokens=20)
+    torch.save(answer, folder / "answer.pt")

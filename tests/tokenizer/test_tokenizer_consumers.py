@@ -21,7 +21,9 @@ from ckptflow.verification.tokenizer import encode_text
 from ckptflow.verification.tokenizer.ids import PROBES
 
 TEXT = " ".join(PROBES) + " the tensor moves once again  "
-AYA_TEXT = re.sub(r" +(?=\d)", " ", TEXT)  # without the difference that the result's note names
+AYA_TEXT = re.sub(r" +(?=\d)", " ", TEXT).replace(
+    "camelCase", ""
+)  # without the differences that the result's note names
 
 
 def json_ids(folder, text):
@@ -265,6 +267,16 @@ def test_llama_cpp_stops_at_six_ids_besides_those_it_knows(bench):
     source = with_special_tokens(bench, ["<|im_end|>", *(f"<stop{n}>" for n in range(5))])
     export = bench.export(bench.describe(source, TokenIds(stops=tuple(range(600, 606)))), "gguf")
     assert (llama_cpp_stops(bench.write(export)), export.notes) == (set(range(599, 606)), [])
+
+
+def test_an_early_gguf_takes_its_rule_from_the_override(bench):
+    source = bench.source("smollm")
+    export = bench.export(source, "gguf")
+    del export.metadata["tokenizer.ggml.pre"]
+    with pytest.raises(RefusalError, match="override `pre_tokenizer`"):
+        bench.export(early := bench.write(export), "hf")
+    converted = bench.convert(early, "hf", pre_tokenizer="smollm")
+    assert (json_ids(converted, TEXT), bench.compare(early, converted)[0]) == (json_ids(source, TEXT), [])
 
 
 def test_vocab_and_merges_alone_give_the_ids_of_tokenizer_json(bench):

@@ -18,6 +18,7 @@ def write(vocabulary: Vocabulary, ids: TokenIds) -> bytes:
         raise RefusalError(
             f"{vocabulary.path}: cannot build a tokenizer.json with the same ids, as {cause}; "
             "set `tokenizer` to a folder or repository that has one"
+            + ("" if vocabulary.obstacle or vocabulary.rule else ", or name the rule with the override `pre_tokenizer`")
         )
     document = {
         "version": "1.0",

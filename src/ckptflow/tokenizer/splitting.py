@@ -76,13 +76,18 @@ class Rule(NamedTuple):
 
 # The first name of each row is the one that we write.
 _NAMES = {
-    Rule((_GPT2,)): "gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 jais trillion granite-docling",
+    Rule((_GPT2,)): (
+        "gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4 jais trillion granite-docling modern-bert roberta-bpe "
+        "jina-de jina-es jina-v1-en jina-v2-code jina-v2-de jina-v2-es"
+    ),
     Rule((_GPT2,), nfc=True): "olmo mpt",
     Rule((_DIGIT, _GPT2)): "smollm starcoder refact codeshell exaone minerva-7b",
     Rule((_DIGIT, _GPT2), nfc=True): "command-r",
-    Rule((LLAMA3_PATTERN,), whole_words=True): "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2",
+    Rule(
+        (LLAMA3_PATTERN,), whole_words=True
+    ): "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano",
     Rule((LLAMA3_PATTERN,)): "dbrx smaug-bpe glm4 chatglm-bpe",
-    Rule((_by_word(_DIGIT),), nfc=True): "qwen2 deepseek-r1-qwen kormo megrez",
+    Rule((_by_word(_DIGIT),), nfc=True): "qwen2 deepseek-r1-qwen kormo megrez f2llmv2",
     Rule((_by_word(_DIGIT),)): "stablelm2 hunyuan solar-open grok-2",
     Rule((_by_word(_DIGIT, r"\p{M}"),), nfc=True): "qwen35",
     Rule((TEKKEN_PATTERN,), whole_words=True): "tekken",
@@ -94,10 +99,9 @@ _NAMES = {
 RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
 # llama.cpp loads these too, but we have no definition of them.
 OTHER_NAMES = (
-    "default", "afmoe", "bailingmoe", "bailingmoe2", "bloom", "chameleon", "deepseek-llm", "exaone-moe", "f2llmv2",
-    "falcon", "gemma4", "gpt3-finnish", "jais-2", "jina-de", "jina-es", "jina-v1-en", "jina-v2-code", "jina-v2-de",
-    "jina-v2-es", "jina-v5-nano", "kimi-k2", "llada-moe", "modern-bert", "poro-chat", "roberta-bpe", "sarvam-moe",
-    "seed-coder", "superbpe", "viking", "youtu",
+    "default", "afmoe", "bailingmoe", "bailingmoe2", "bloom", "chameleon", "deepseek-llm", "exaone-moe", "falcon",
+    "gemma4", "gpt3-finnish", "jais-2", "kimi-k2", "llada-moe", "poro-chat", "sarvam-moe", "seed-coder", "superbpe",
+    "viking", "youtu",
 )  # fmt: skip
 
 

@@ -123,7 +123,7 @@ def _rule(vocabulary: Vocabulary, override: str | None) -> tuple[str, list[str]]
         return name, []
     notes = []
     if name == "tiny_aya":
-        notes.append("llama.cpp splits a number otherwise where it follows several spaces or runs into a letter")
+        notes.append("llama.cpp splits text otherwise at a capital inside a word, and at a number after several spaces")
     elif RULES[name].goes_by_case:
         notes.append("llama.cpp splits words otherwise at combining marks, as in Hindi, and at capitals outside ASCII")
     if RULES[name].whole_words != vocabulary.whole_words and (words := _unmerged_words(vocabulary)):

@@ -1,5 +1,6 @@
 """What transformers is given of a tokenizer. The other formats that are folders start from these files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from ckptflow.tokenizer.description import (
 )
 from ckptflow.tokenizer.reading import Contents, load
 from ckptflow.tokenizer.side_files import DEFAULT_TEMPLATE, with_true_bos
+from ckptflow.tokenizer.splitting import RULES
 from ckptflow.tokenizer.text import plain
 from ckptflow.tokenizer.vocabulary import ADDED_TYPES, Vocabulary
 
@@ -34,7 +36,7 @@ def export(index: Index) -> Export:
     tokenizer = index.tokenizer
     if tokenizer.verbatim:
         return Export(copies(tokenizer), notes=[] if tokenizer.files.keys() - {*MODEL_OWN} else [absence(tokenizer)])
-    contents = load(tokenizer)
+    contents = contents_of(index)
     files = folder_files(tokenizer, contents)
     if contents.vocabulary is None:
         return Export(files, notes=[absence(tokenizer)])
@@ -47,6 +49,15 @@ def export(index: Index) -> Export:
     if PROMPT_STYLE in files:
         notes.append(f"only LitGPT reads {PROMPT_STYLE}; elsewhere, write prompts in that style yourself")
     return Export(files, notes=notes + rowless_notes(index, contents.vocabulary))
+
+
+def contents_of(index: Index) -> Contents:
+    """An early GGUF names no rule for splitting text, so there the override supplies it."""
+    contents, name = load(index.tokenizer), index.overrides.pre_tokenizer
+    vocabulary, rule = contents.vocabulary, RULES.get(name or "")
+    if contents.kind != "gguf" or vocabulary is None or vocabulary.rule not in (None, "default") or rule is None:
+        return contents
+    return contents._replace(vocabulary=replace(vocabulary, rule=name, whole_words=rule.whole_words, nfc=rule.nfc))
 
 
 def absence(tokenizer: Tokenizer) -> str:

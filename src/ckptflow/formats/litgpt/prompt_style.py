@@ -85,10 +85,9 @@ def _source_name(index: Index) -> str:
     return without_paths(str(config.get("name") or (config.get("hf_config") or {}).get("name") or ""))
 
 
-def config_name(index: Index) -> str:
+def config_name(index: Index, norms_add_one: bool = False) -> str:
     """The `name` in model_config.yaml. With `Gemma` in it, LitGPT adds 1 to every norm's weights."""
-    is_gemma = (index.model.architecture or "").startswith("gemma")
-    return _source_name(index) or (f"Gemma-{_NEUTRAL_NAME}" if is_gemma else _NEUTRAL_NAME)
+    return _source_name(index) or (f"Gemma-{_NEUTRAL_NAME}" if norms_add_one else _NEUTRAL_NAME)
 
 
 def choose(index: Index, vocabulary: Vocabulary, has_template: bool) -> Choice:

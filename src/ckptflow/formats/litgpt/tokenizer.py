@@ -13,14 +13,14 @@ from ckptflow.plan.index import Index
 from ckptflow.records.documents import to_json
 from ckptflow.tokenizer import Export, Tokenizer, json_writer
 from ckptflow.tokenizer.description import CONFIG, JSON, MODEL
-from ckptflow.tokenizer.reading import Contents, load
+from ckptflow.tokenizer.reading import Contents
 from ckptflow.tokenizer.side_files import TRUE_BOS
 from ckptflow.tokenizer.vocabulary import CONTROL, UNKNOWN, Vocabulary
 
 
 def export(index: Index) -> Export:
     tokenizer = index.tokenizer
-    contents = load(tokenizer)
+    contents = hf.contents_of(index)
     vocabulary = contents.vocabulary
     files = hf.folder_files(tokenizer, contents) | hf.every_stop(tokenizer, contents)
     if vocabulary is None:

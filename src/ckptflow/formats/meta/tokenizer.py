@@ -1,6 +1,6 @@
 """What Meta's code is given of a tokenizer: a tokenizer.model. The other files ride along for the way back."""
 
-from ckptflow.formats.hf.tokenizer import absence, copies, every_stop, folder_files, rowless_notes
+from ckptflow.formats.hf.tokenizer import absence, contents_of, copies, every_stop, folder_files, rowless_notes
 from ckptflow.plan.index import Index
 from ckptflow.tokenizer import Export, Tokenizer, sentencepiece_model, tiktoken_model
 from ckptflow.tokenizer.description import MODEL, TEKKEN
@@ -15,7 +15,7 @@ def export(index: Index) -> Export:
 def export_model(index: Index, program: str, reads_tiktoken: bool) -> Export:
     """For any program that reads tokenizer.model alone."""
     tokenizer = index.tokenizer
-    contents = load(tokenizer)
+    contents = contents_of(index)
     vocabulary = contents.vocabulary
     native = tokenizer.kind == "sentencepiece" or (tokenizer.kind == "tiktoken" and reads_tiktoken)
     files = (copies(tokenizer) if native else folder_files(tokenizer, contents)) | every_stop(tokenizer, contents)

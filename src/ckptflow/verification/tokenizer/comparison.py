@@ -1,6 +1,7 @@
 """Opens both tokenizers, and decides what must be equal between them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,12 +20,9 @@ from ckptflow.verification.tokenizer.reading import Finding, Reading
 _DOCUMENTS = (names.CONFIG, names.SPECIAL_TOKENS, names.PROCESSOR_TEMPLATE, *names.MODEL_OWN)
 
 
-def open_tokenizer(tokenizer: Tokenizer, format: str = "hf") -> Opened:
+def open_tokenizer(tokenizer: Tokenizer, reader: Callable[[Tokenizer], Reading | None] = folder.read) -> Opened:
     keys = gguf.read_keys(tokenizer.gguf) if tokenizer.gguf else {}
-    if tokenizer.embedded_in:
-        reading = gguf.read(tokenizer.embedded_in, keys)
-    else:
-        reading = programs.read_as_litgpt(tokenizer) if format == "litgpt" else folder.read(tokenizer)
+    reading = gguf.read(tokenizer.embedded_in, keys) if tokenizer.embedded_in else reader(tokenizer)
     return Opened(tokenizer, reading, {key: value for key, value in keys.items() if not isinstance(value, list)})
 
 
@@ -64,8 +62,11 @@ def _compare(source: Tokenizer, converted: Tokenizer, rows: int, format: str) ->
     converted = replace(converted, stated=names.merge_ids(converted.stated, rows=rows))
     is_copy = format != "litgpt" and _is_copy(source, converted)
     expected = open_tokenizer(source)
+    # A tokenizer.json that was built, and not copied, must be right for transformers without the flags.
+    is_built = format == "hf" and names.JSON not in source.files
+    reader = programs.read_as_litgpt if format == "litgpt" else partial(folder.read, as_transformers=is_built)
     try:
-        found = expected._replace(tokenizer=converted) if is_copy else open_tokenizer(converted, format)
+        found = expected._replace(tokenizer=converted) if is_copy else open_tokenizer(converted, reader)
     except InputError as error:
         yield Finding(str(error))
         return
@@ -80,7 +81,8 @@ def _compare(source: Tokenizer, converted: Tokenizer, rows: int, format: str) ->
         findings = [*compare_roles(expected, found, rows), *_compare_contents(expected, found, rows, format)]
         yield from findings
         if format == "hf" and converted.files and not found.is_bare and not any(f.fails for f in findings):
-            yield from programs.compare_in_transformers(source, converted, list(ids.PROBES), expected.reading)
+            texts = [*ids.PROBES, *ids.added_texts(expected.reading, found.reading, rows, is_exact=True)]
+            yield from programs.compare_in_transformers(source, converted, texts, expected.reading)
     if format == "litgpt" and names.PROMPT_STYLE in source.files:
         style = replace(source, files={names.PROMPT_STYLE: source.files[names.PROMPT_STYLE]})
         yield from map(Finding, compare_copies(style, converted.files))

@@ -54,7 +54,8 @@ def text_of(token: Any) -> str:
     return str(token["content"] if isinstance(token, dict) else token)
 
 
-def read(tokenizer: Tokenizer) -> Reading | None:
+def read(tokenizer: Tokenizer, *, as_transformers: bool = False) -> Reading | None:
+    """Beside a tokenizer.json, transformers itself ignores `add_bos_token` and `add_eos_token`."""
     files, settings = tokenizer.files, Settings(tokenizer.files)
     if (reading := read_vocabulary(files, settings, tokenizer.scaled_rope)) is None:
         return None
@@ -64,7 +65,7 @@ def read(tokenizer: Tokenizer) -> Reading | None:
     frame = {"bos": reading.before[:1], "eos": reading.after[:1]}
     for role, ids in frame.items():
         index = next(iter(ids if names.JSON in files else ()), (built_in | reading.roles).get(role))
-        wanted = settings.flag(f"add_{role}_token")
+        wanted = None if as_transformers and names.JSON in files else settings.flag(f"add_{role}_token")
         frame[role] = (index,) if index is not None and (bool(ids) if wanted is None else wanted) else ()
     reading.before = reading.before if len(reading.before) > 1 else frame["bos"]
     reading.after = reading.after if len(reading.after) > 1 else frame["eos"]

@@ -7,7 +7,9 @@ from unicodedata import normalize
 
 from ckptflow.errors import some
 from ckptflow.tokenizer.llama_cpp import SHOWN
+from ckptflow.tokenizer.splitting import RULES
 from ckptflow.tokenizer.vocabulary import SPACE
+from ckptflow.verification.tokenizer.library import Definition
 from ckptflow.verification.tokenizer.reading import Finding, Reading
 
 # Plain prose hides a wrong rule for splitting text; each of the others shows some difference between rules.
@@ -85,12 +87,24 @@ def _may_be_user_piece(text: str, reading: Reading) -> bool:
     """A tokenizer.json may make SentencePiece's user-defined pieces by merges, or isolate them, without adding them."""
     if reading.is_byte_level:
         return False
-    return SPACE in text.replace(" ", SPACE) or (len(text) > 1 and text in reading.isolated)
+    return SPACE in text.replace(" ", SPACE) or bool(reading.split and text in reading.split(f"a{text}a"))
+
+
+def _words(reading: Reading) -> list[list[str]] | None:
+    return [reading.split(text) for text in (*PROBES, _MARKS)] if reading.split and reading.is_byte_level else None
+
+
+def _follows_a_known_rule(reading: Reading) -> bool:
+    definitions = ({"pre_tokenizer": rule.pre_tokenizer()} for rule in set(RULES.values()))
+    return _words(reading) in (_words(Definition("", rule, {}, [], {}).reading(True)) for rule in definitions)
 
 
 def compare_encoding(source: Reading, converted: Reading, texts: list[str]) -> Iterator[Finding]:
     if source.encode is None or converted.encode is None:
-        yield Finding("text was not encoded, as ckptflow cannot reproduce the pre-tokenizer", fails=False)
+        if _follows_a_known_rule(source):
+            yield Finding("the pre-tokenizer is not named, or is not the source's")
+        else:
+            yield Finding("text was not encoded, as ckptflow cannot reproduce the pre-tokenizer", fails=False)
         return
     found_ids = converted.encode(texts)
     for text, expected, found in zip(texts, source.encode(texts), found_ids, strict=True):
@@ -101,16 +115,14 @@ def compare_encoding(source: Reading, converted: Reading, texts: list[str]) -> I
                 f"the source's are {expected[at : at + 5]}"
             )
             return
-    special = {token.id for token in source.added.values() if token.special}  # each library shows these its own way
+    added = {token.id for token in source.added.values()}  # each library shows these in its own way
     for text, all_ids in zip(PROBES, found_ids, strict=False):
-        ids = [index for index in all_ids if index not in special]
+        ids = [index for index in all_ids if index not in added]
         if (decoded := converted.decode(ids)).lstrip(" ") not in (text, source.decode(ids).lstrip(" ")):
             yield Finding(f"the tokenizer decodes the ids of {text[:60]!r} as {decoded[:60]!r}")
             return
-    for text in (*PROBES, _MARKS) if source.split and converted.split else ():
-        if source.split and converted.split and source.split(text) != converted.split(text):
-            yield Finding(f"the pre-tokenizer splits {text[:60]!r} into other words than the source's does")
-            return
+    if None not in (words := (_words(source), _words(converted))) and words[0] != words[1]:
+        yield Finding("the pre-tokenizer splits text into other words than the source's does")
 
 
 def plain_texts(source: Reading, converted: Reading, *, is_exact: bool) -> list[str]:

@@ -58,22 +58,11 @@ class Definition:
             return str(bare.decoder.decode(pieces)) if bare.decoder else " ".join(pieces)
 
         def split(text: str) -> list[str]:
-            return [word for word, _ in bare.pre_tokenizer.pre_tokenize_str(text)]
+            return [word for word, _ in bare.pre_tokenizer.pre_tokenize_str(text)] if bare.pre_tokenizer else [text]
 
         limits = {name: value for name in ("truncation", "padding") if (value := getattr(bare, name))}
-        splitter = split if is_byte_level else None
         return Reading(
-            tokens,
-            self.added,
-            is_byte_level,
-            self.encode,
-            decode,
-            splitter,
-            merges=self.merges,
-            before=before,
-            after=after,
-            limits=limits,
-            isolated=str(self.sections.get("pre_tokenizer")).replace("\\", ""),
+            tokens, self.added, is_byte_level, self.encode, decode, split, self.merges, None, before, after, limits
         )
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -35,8 +35,7 @@ class Reading:
     is_byte_level: bool
     encode: Encoder | None  # without BOS or EOS; None if we cannot reproduce how the text is split
     decode: Callable[[list[int]], str]
-    split: Callable[[str], list[str]] | None = None  # byte-level: the words that are merged one by one
-    isolated: str = ""  # the text of the patterns that the pre-tokenizer splits by, without escapes
+    split: Callable[[str], list[str]] | None = None  # into the words that are merged one by one
     merges: list[str] | None = None
     scores: list[float] | None = None
     before: tuple[int, ...] = ()  # the ids put around every text
