@@ -1,4 +1,4 @@
-# Converts the models of a config and proves each result right. See docs/configuration.md.
+# Converts the models of a config and proves each result right. See docs/workflow.md.
 from snakemake.utils import min_version
 
 min_version("9.27")
@@ -10,6 +10,7 @@ include: "rules/load.smk"
 include: "rules/remap.smk"
 include: "rules/save.smk"
 include: "rules/verify.smk"
+include: "rules/publish.smk"
 include: "rules/report.smk"
 include: "rules/upload.smk"
 
@@ -18,12 +19,12 @@ include: "rules/upload.smk"
 rule convert_all:
     default_target: True
     input:
-        RUN.all_results(),
-        str(places.REPORT),
+        FUNCTIONS.all_manifests,
+        FUNCTIONS.tidying,
+        str(paths.REPORT),
 
 
 rule upload_all:
     input:
-        RUN.all_results(),
-        str(places.REPORT),
-        RUN.all_receipts(),
+        rules.convert_all.input,
+        FUNCTIONS.all_receipts,

@@ -1,12 +1,13 @@
-from ckptflow.workflow import places, resources as needs
+from ckptflow.workflow import paths, resources as needs
 from ckptflow.workflow.config import MODEL_NAME
 from ckptflow.workflow.handlers import Handlers
-from ckptflow.workflow.run import Run
+from ckptflow.workflow.rule_functions import TIDIED, RuleFunctions
 
-RUN = Run(workflow, config)
-HANDLERS = Handlers(workflow, RUN.matrix)
-MODEL = places.ModelPlaces("{model}")
-RESULT = places.ResultPlaces("{model}/{format}/{dtype}")
+FUNCTIONS = RuleFunctions(workflow, config)
+HANDLERS = Handlers(workflow, FUNCTIONS)
+BUILD = paths.BuildPaths("{model}/{format}/{dtype}", "{source}", "{recipe}", "{build}", "{level}-{check}")
+SOURCE, RESULT = BUILD.source_paths, BUILD.result
+THREADS = needs.threads(workflow, FUNCTIONS.resolver.outdated)
 ENVIRONMENT = "../envs/ckptflow.yaml"
 
 
@@ -14,6 +15,11 @@ wildcard_constraints:
     model=MODEL_NAME,
     format=r"[\w-]+",
     dtype=r"\w+",
+    source=r"\w+",
+    recipe=r"\w+",
+    build=r"[\w-]+",
+    level="full|tensors|none",
+    check=r"[\w-]+",
 
 
 onstart:

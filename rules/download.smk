@@ -1,24 +1,23 @@
 # Find the source's files, and fetch those that are needed.
 rule download:
     output:
-        str(MODEL.source),
+        source=str(SOURCE.source_json),
+        snapshot=str(SOURCE.snapshot),
     log:
-        "logs/{model}/download.log",
+        "logs/{model}/download.{source}.log",
     localrule: True  # compute nodes are often offline
     conda:
         ENVIRONMENT
     params:
-        script=RUN.script("download"),
-        recipe=RUN.model_recipe,
-        arguments=RUN.download_arguments,
+        command=FUNCTIONS.command("download"),
     shell:
-        "{params.script} {params.arguments} -o {output:q} &> {log:q}"
+        "{params.command} --snapshot {output.snapshot:q} -o {output.source:q} &> {log:q}"
 
 
 # Fail for one model whose source cannot be read, while the others go on.
 rule unavailable:
     output:
-        str(MODEL.file("unavailable")),
+        str(paths.unavailable("{model}")),
     log:
         "logs/{model}/unavailable.log",
     retries: 0
@@ -26,6 +25,6 @@ rule unavailable:
     conda:
         ENVIRONMENT
     params:
-        reason=RUN.why_unavailable,
+        reason=FUNCTIONS.why_unavailable,
     shell:
         "echo error: {params.reason:q} > {log:q}; exit 2"

@@ -1,18 +1,16 @@
 # Read every header, and check that the files make one whole model.
 rule load:
     input:
-        str(MODEL.source),
+        str(SOURCE.source_json),
     output:
-        index_json=str(MODEL.index),
-        size_json=str(MODEL.size),
+        index_json=str(SOURCE.index_json),
+        size_json=str(SOURCE.size),
     log:
-        "logs/{model}/load.log",
+        "logs/{model}/load.{source}.log",
     localrule: True  # quicker than any queue
     conda:
         ENVIRONMENT
     params:
-        script=RUN.script("load"),
-        recipe=RUN.model_recipe,
-        arguments=RUN.load_arguments,
+        command=FUNCTIONS.command("load"),
     shell:
-        "{params.script} {input:q} {params.arguments} --size {output.size_json:q} -o {output.index_json:q} &> {log:q}"
+        "{params.command} {input:q} --size {output.size_json:q} -o {output.index_json:q} &> {log:q}"

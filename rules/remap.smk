@@ -1,17 +1,15 @@
 # Plan each output tensor, or refuse.
 rule remap:
     input:
-        str(MODEL.index),
+        str(SOURCE.index_json),
     output:
-        str(RESULT.plan),
+        str(BUILD.plan),
     log:
-        "logs/{model}/{format}/{dtype}/remap.log",
+        "logs/{model}/{format}/{dtype}/remap.{source}-{recipe}.log",
     localrule: True  # quicker than any queue
     conda:
         ENVIRONMENT
     params:
-        script=RUN.script("remap"),
-        recipe=RUN.build_recipe,
-        arguments=RUN.remap_arguments,
+        command=FUNCTIONS.command("remap"),
     shell:
-        "{params.script} {input:q} {params.arguments} -o {output:q} &> {log:q}"
+        "{params.command} {input:q} -o {output:q} &> {log:q}"

@@ -1,16 +1,17 @@
 # Write one page on every result of the config.
 rule summarise:
     input:
-        RUN.all_results(),
+        FUNCTIONS.all_manifests,
     output:
-        report(str(places.REPORT), category="Conversions"),
+        report(str(paths.REPORT), category="Conversions"),
     log:
         "logs/report.log",
     localrule: True
     conda:
         ENVIRONMENT
     params:
-        script=RUN.script("report"),
-        results=list(RUN.matrix.results),
+        command=FUNCTIONS.command("report"),
+        results=FUNCTIONS.reported_results,
+        recipe=FUNCTIONS.report_recipe,
     shell:
-        "{params.script} {params.results:q} -o {output:q} &> {log:q}"
+        "{params.command} {params.results:q} -o {output:q} &> {log:q}"

@@ -1,23 +1,21 @@
-# Stream the weights into a staging folder.
+# Stream the weights into a staging folder, unless the published ones are what the plan would give.
 rule save:
     input:
-        str(MODEL.index),
-        str(RESULT.plan),
+        str(SOURCE.index_json),
+        str(BUILD.plan),
     output:
-        str(RESULT.saved),
+        str(BUILD.saved),
     log:
-        "logs/{model}/{format}/{dtype}/save.log",
+        "logs/{model}/{format}/{dtype}/save.{source}-{recipe}-{build}.log",
     group:
         "convert"
     conda:
         ENVIRONMENT
-    threads: needs.threads
+    threads: THREADS
     resources:
         mem_mb=needs.save_memory,
         runtime=needs.minutes("save"),
     params:
-        script=RUN.script("save"),
-        recipe=RUN.build_recipe,
-        result=RESULT.key,
+        command=FUNCTIONS.command("save"),
     shell:
-        "{params.script} {input:q} --result {params.result:q} --threads {threads} &> {log:q}"
+        "{params.command} {input:q} --record {output:q} --threads {threads} &> {log:q}"

@@ -1,26 +1,22 @@
-# Prove the staged folder right, then swap it into results/.
+# Prove the build right.
 rule verify:
     input:
-        records=[str(MODEL.index), str(RESULT.plan)],
-        saved=str(RESULT.saved),
+        records=[str(SOURCE.index_json), str(BUILD.plan)],
+        saved=str(BUILD.saved),
     output:
-        str(RESULT.verified),
+        str(BUILD.verified),
     log:
-        "logs/{model}/{format}/{dtype}/verify.log",
+        "logs/{model}/{format}/{dtype}/verify.{source}-{recipe}-{build}-{level}-{check}.log",
     priority: 1  # before the next save, so that few results are on disk twice
     group:
         "convert"
     conda:
         ENVIRONMENT
-    threads: needs.threads
+    threads: THREADS
     resources:
         mem_mb=needs.verify_memory,
         runtime=needs.minutes("verify"),
     params:
-        script=RUN.script("verify"),
-        recipe=RUN.check_recipe,
-        result=RESULT.key,
-        level=RUN.matrix.level,
+        command=FUNCTIONS.command("verify"),
     shell:
-        "{params.script} {input.records:q} --result {params.result:q} --level {params.level}"
-        " --threads {threads} &> {log:q}"
+        "{params.command} {input.records:q} --record {output:q} --threads {threads} &> {log:q}"

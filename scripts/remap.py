@@ -1,5 +1,6 @@
 """Plan each output tensor as pieces of the source, or refuse, and write plan.json."""
 
+import json
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -14,8 +15,12 @@ parser.add_argument("index", type=Path, help="index.json, from load.py")
 parser.add_argument("--to", required=True, metavar="FORMAT")
 parser.add_argument("--dtype", default="native")
 parser.add_argument("--max-shard-size", metavar="SIZE")
+parser.add_argument("--imatrix", metavar="FILE", help="an importance matrix from llama-imatrix")
+parser.add_argument("--name", help="the model's name, where the format stores one")
+parser.add_argument("--card-json", type=json.loads, metavar="JSON", help="the model card's metadata")
 parser.add_argument("-o", "--output", type=Path, required=True, help="plan.json")
 
 with stage_script(parser) as arguments:
-    target = parse_target(arguments.to, arguments.dtype, arguments.max_shard_size)
+    settings = {"imatrix": arguments.imatrix, "name": arguments.name, "card": arguments.card_json}
+    target = parse_target(arguments.to, arguments.dtype, arguments.max_shard_size, **settings)
     write_record(arguments.output, remap(read_record(arguments.index, Index), target))

@@ -20,38 +20,52 @@ class Project:
     def with_llama(self, name="llama"):
         return shutil.copytree(GOLDEN / "llama/hf", self.folder / name)
 
+    def with_site_code(self, code):
+        """Runs `code` at the start of every Python process of the workflow."""
+        (site := self.folder.parent / f"{self.folder.name}-site").mkdir(exist_ok=True)
+        (site / "sitecustomize.py").write_text(code)
+        self.env["PYTHONPATH"] = f"{self.checkout / 'src'}:{site}"
+        return self
+
     def configure(self, verify="none", **models):
         (self.folder / "my.yaml").write_text(yaml.safe_dump({"models": models, "verify": verify}, sort_keys=False))
         return self
 
-    def command(self, *arguments):
+    def command(self, *arguments, brief=False):
+        if brief:
+            return [sys.executable, "-m", "ckptflow", "run", "my.yaml", *arguments]
         start = [sys.executable, "-m", "snakemake", "--configfile", "my.yaml", "-s", self.checkout / "Snakefile"]
         return [*start, *(arguments or ("--cores", "8", "convert_all"))]
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, brief=False, **options):
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        command = self.command(*arguments)
+        command = self.command(*arguments, brief=brief)
         return subprocess.Popen(command, cwd=self.folder, env=self.env, start_new_session=True, **output, **options)
 
     def run(self, *arguments, succeeds=True, **options):
+        """With `brief`, through `ckptflow run`."""
         process = self.start(*arguments, **options)
-        output = process.communicate(timeout=600)[0]
-        assert (process.returncode == 0) == succeeds, output
-        assert "Traceback" not in output, output
-        return output
+        self.output = process.communicate(timeout=600)[0]
+        assert (process.returncode == 0) == succeeds, self.output
+        assert "Traceback" not in self.output, self.output
+        return self.output
 
     def jobs(self, *arguments):
         """How many jobs of each stage a successful run finishes."""
         finished = re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", self.run(*arguments))
         return Counter(rule for rule in finished if rule not in ("summarise", "convert_all", "upload_all"))
 
-    def stats(self, pattern="*"):
-        """Changes whenever such a file under results/ is written or replaced."""
-        files = (path for path in self.results.rglob(pattern) if path.is_file())
-        return {str(p.relative_to(self.results)): (p.stat().st_ino, p.stat().st_ctime_ns) for p in files}
+    def stats(self, pattern="*", under="results"):
+        """Changes whenever such a file is written or replaced."""
+        folder = self.folder / under
+        files = (path for path in folder.rglob(pattern) if path.is_file())
+        return {str(path.relative_to(folder)): (path.stat().st_ino, path.stat().st_ctime_ns) for path in files}
 
     def weights_on_disk(self, name):
         return sorted(str(path.relative_to(self.folder)) for path in self.folder.rglob(name))
+
+    def report(self):
+        return (self.results / "report.html").read_text()
 
 
 def copy_of_checkout(folder):

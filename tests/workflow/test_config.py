@@ -80,6 +80,46 @@ def test_only_size_is_a_placeholder_in_a_path(read, tmp_path):
     assert read(model("source: './a {b} $c', to: hf")).models["m"].source.location == str(tmp_path / "a {b} $c")
 
 
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("run [1]/checkpoint-*", ["m-checkpoint-100", "m-checkpoint-20"]),
+        ("run [1]/checkpoint-??/", ["m-checkpoint-20"]),
+        ("*/checkpoint-1*/model.bin", ["m-run__1_-checkpoint-100"]),
+        ("run [1]/checkpoint-100/*.bin", ["m-model"]),
+        ("run [1]", ["m"]),
+        ("https://example.org/a.bin?key=*", ["m"]),
+    ],
+)
+def test_a_glob_makes_a_model_of_each_match(read, tmp_path, pattern, names):
+    for step in (20, 100):
+        (folder := tmp_path / f"run [1]/checkpoint-{step}").mkdir(parents=True)
+        (folder / "model.bin").touch()
+    matrix = read(model(f"source: '{pattern}', to: gguf, upload: 'me/{{model}}'"))
+    assert list(matrix.models) == names
+    assert [(result.target.name, result.repo) for result in matrix.results.values()] == [(n, f"me/{n}") for n in names]
+
+
+def test_a_setting_reaches_only_the_results_that_it_shapes(read, tmp_path):
+    matrix = read(
+        model(
+            "source: 'a{size}', sizes: 7b, base: 'hf://o/r-{size}', imatrix: '{size}.gguf', text: t.txt, "
+            "card: {base_model: 'o/r-{size}'}, to: {gguf: [q4_0, float16], hf: native}"
+        )
+    )
+    found = matrix.models["m-7b"]
+    assert (found.base.location, found.text, found.card) == (
+        "o/r-7b",
+        str(tmp_path / "t.txt"),
+        {"base_model": "o/r-7b"},
+    )
+    assert [(each.target.imatrix, each.target.name, each.target.split) for each in matrix.results.values()] == [
+        (None, "m-7b", False),
+        (str(tmp_path / "7b.gguf"), "m-7b", False),
+        (None, None, False),
+    ]
+
+
 def test_gguf_results_may_share_a_repo(read):
     (shared,) = read(model("source: a, to: gguf, dtypes: [q8_0, q4_0], upload: me/m")).repos.values()
     assert [(result.key, result.private) for result in shared] == [("m/gguf/q4_0", True), ("m/gguf/q8_0", True)]
@@ -91,6 +131,9 @@ def test_gguf_results_may_share_a_repo(read):
         ("model:\n  m: {source: a, to: hf}", "unknown key 'model'; did you mean 'models'"),
         (model("sorce: a, to: hf"), "models.m: unknown key 'sorce'; did you mean 'source'"),
         (model("source: a"), "'to' is a required"),
+        (model("source: a, to: ','"), "`to` names no format"),
+        (model("source: 'none-*', to: ggfu"), "did you mean 'gguf'"),
+        (model("source: a, to: hf, card: mit"), "models.m.card: expected a mapping"),
         (model("source: a, to: []"), "models.m.to: expected a format"),
         (model("source: a, to: [{hf: [float32]}]"), "make `to` a mapping"),
         (model("source: a, to: ggfu"), "did you mean 'gguf'"),

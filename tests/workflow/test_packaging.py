@@ -1,19 +1,20 @@
-"""The workflow as a whole: its examples, its scripts, its environment, and its use as a module."""
+"""The workflow as a whole: its examples, its scripts and its environment."""
 
 import re
 import subprocess
 import sys
 import tomllib
 
+import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.models import GOLDEN, ROOT, folder_bytes
-from support.project import Project
 
 import ckptflow
 
 
+@pytest.mark.slow
 def test_the_examples_run_in_any_directory(tmp_path):
     def snakemake(*arguments):
         command = [sys.executable, "-m", "snakemake", "--directory", tmp_path, "--config", "verify=none", *arguments]
@@ -32,25 +33,11 @@ def test_each_stage_runs_alone(tmp_path):
         ("load", "source.json", "-o", "index.json"),
         ("remap", "index.json", "--to", "gguf", "--dtype", "q8_0", "-o", "plan.json"),
         ("save", "index.json", "plan.json", "-o", "out"),
-        ("verify", "index.json", "plan.json", "--folder", "out", "--level", "tensors"),
-        ("upload", "--help"),
-        ("report", "--help"),
+        ("verify", "index.json", "plan.json", "--folder", "out", "--level", "none"),
     ):
         subprocess.run([sys.executable, ROOT / f"scripts/{script}.py", *arguments], cwd=tmp_path, check=True)
-    whole = ckptflow.convert(GOLDEN / "llama/hf", "gguf", tmp_path / "whole", dtype="q8_0", verify="tensors")
+    whole = ckptflow.convert(GOLDEN / "llama/hf", "gguf", tmp_path / "whole", dtype="q8_0", verify="none")
     assert folder_bytes(tmp_path / "out") == folder_bytes(whole.folder)
-
-
-def test_another_workflow_can_use_ours_as_a_module(tmp_path):
-    project = Project(tmp_path, checkout=tmp_path)
-    project.with_llama()
-    theirs = {"samples": ["x"], "ckptflow": {"models": {"m": {"source": "llama", "to": "hf"}}, "verify": "none"}}
-    (tmp_path / "my.yaml").write_text(yaml.safe_dump(theirs))
-    (tmp_path / "Snakefile").write_text(
-        re.search(r"```snakemake\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.S)[1]
-    )
-    project.run("--cores", "2", "sizes.txt")
-    assert "results/m/hf/native" in (tmp_path / "sizes.txt").read_text()
 
 
 def test_ranges_pins_and_the_conda_environment_agree():

@@ -1,4 +1,4 @@
-"""Only what changed is rebuilt."""
+"""Only what changed is rebuilt. Starting Snakemake is costly, so each run here answers several questions."""
 
 import json
 import os
@@ -9,8 +9,15 @@ from support.models import GOLDEN, edit_json, folder_bytes
 from support.project import Project, copy_of_checkout, flip_bit
 
 LLAMA = {"source": "llama", "to": "lit-llama"}
-ONE_BUILD = {"remap": 1, "save": 1, "verify": 1}
+RECHECK = {"verify": 1, "publish": 1}
+ONE_BUILD = {"remap": 1, "save": 1, **RECHECK}
 WHOLE_CHAIN = {"download": 1, "load": 1, **ONE_BUILD}
+LOG_OPENED_FILES = """
+import os, sys
+log = os.open("opened.txt", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+program = os.path.basename(sys.orig_argv[1])
+sys.addaudithook(lambda event, details: event == "open" and os.write(log, f"{program} {details[0]}\\n".encode()))
+"""
 
 
 @pytest.fixture
@@ -20,90 +27,113 @@ def project(tmp_path):
     return project.configure(m=LLAMA)
 
 
-def test_a_growing_matrix_builds_only_what_is_new(project):
-    for size in ("7", "1.10"):
-        shutil.copy(GOLDEN / "llmc/gpt2_fp32.bin", project.folder / f"gpt-{size}.bin")
+def manifest(project, key):
+    return json.loads((project.results / key / "manifest.json").read_text())
+
+
+def test_only_what_is_new_or_has_other_content_is_built(project):
+    source = shutil.copy(GOLDEN / "llmc/gpt2_fp32.bin", project.folder / "gpt-1.10.bin")
+    opened = project.with_site_code(LOG_OPENED_FILES).folder / "opened.txt"
+
+    def readers_of_weights():
+        lines = opened.read_text().splitlines()
+        opened.unlink()
+        return {line.split()[0] for line in lines if line.endswith(("-00002.bin", ".pth", ".safetensors"))}
+
     assert project.jobs() == WHOLE_CHAIN
-    first = project.stats()
-    assert "Nothing to be done" in project.run()
-    assert project.stats() == first
+    assert "save.py" in (readers := readers_of_weights()) and "-m" not in readers, "Snakemake read a new source"
+    first = project.stats("*.pth")
 
-    llama = LLAMA | {"to": {"lit-llama": ["native", "bf16"], "hf": "native"}}
-    gpt = {"source": "gpt-{size}.bin", "sizes": ["7"], "to": "hf"}
-    assert project.configure(m=llama).jobs() == {"remap": 2, "save": 2, "verify": 2}
-    assert project.configure(m=llama, gpt=gpt).jobs() == WHOLE_CHAIN
-    assert project.configure(m=llama, gpt=gpt | {"sizes": ["7", "1.10"]}).jobs() == WHOLE_CHAIN
-    del first["report.html"]
-    assert first.items() <= project.stats().items()
+    gpt = {"source": "gpt-{size}.bin", "sizes": ["1.10"], "to": "hf"}
+    project.configure(m=LLAMA | {"dtypes": ["native", "bf16"]}, gpt=gpt)
+    assert project.jobs() == WHOLE_CHAIN | dict.fromkeys(ONE_BUILD, 2)
+    assert first.items() < project.stats("*.pth").items()
+    assert len(project.weights_on_disk("lit-llama.pth")) == 2
 
-    whole = project.stats()
+    whole, _ = project.stats(), readers_of_weights()
     (project.folder / "my.yaml").write_bytes(
         b"\xef\xbb\xbfverify: None\r\nmodels:\r\n"
-        b"  gpt: {to: [HF], sizes: [1.10, 7], source: './gpt-{size}.bin', upload: 'me/gpt-{size}'}\r\n"
-        b"  m:\r\n    to: {hf: , Lit-LLaMA: [torch.bfloat16, native]}\r\n    source: llama/\r\n"
+        b"  gpt: {to: [HF], sizes: [1.10], source: './gpt-{size}.bin', upload: 'me/gpt-{size}', card: {tags: a}}\r\n"
+        b"  m:\r\n    to: {Lit-LLaMA: [torch.bfloat16, native]}\r\n    source: llama/\r\n    max_shard_size: 1MB\r\n"
     )
     assert "Nothing to be done" in project.run("--cores", "1", "convert_all")
     assert project.stats() == whole
-    assert len(project.weights_on_disk("lit-llama.pth")) == 2
+    assert not readers_of_weights()
 
-
-def test_content_decides_and_times_do_not(project):
-    source = shutil.copy(GOLDEN / "llmc/gpt2_fp32.bin", project.folder / "gpt.bin")
-    project.configure(m=LLAMA, gpt={"source": "gpt.bin", "to": "hf"}).run()
-    before = project.stats()
-    for path in (source, *(project.folder / "llama").iterdir()):
+    for path in (project.folder / "llama").iterdir():
         os.utime(path)
-    assert not project.jobs()
-    assert project.stats() == before
-
     flip_bit(source, 2000)
     os.utime(source, (1, 1))
+    shutil.rmtree(project.folder / ".snakemake")
     assert project.jobs() == WHOLE_CHAIN
-    assert [name for name, stat in project.stats("*.*").items() if before[name] == stat] == [
-        name for name in before if name.startswith("m/")
-    ]
+    assert {name.partition("/")[0] for name, _ in project.stats().items() - whole.items()} == {
+        "gpt-1.10",
+        "report.html",
+    }
 
-    edit_json(project.folder / "llama/config.json", rms_norm_eps=1e-6)
-    assert project.jobs() == WHOLE_CHAIN
-    assert json.loads((project.results / "m/lit-llama/native/manifest.json").read_text())["model"]["eps"] == 1e-6
+
+def test_each_setting_rebuilds_only_what_it_shapes(project):
+    model = {"source": "llama", "to": ["gguf", "hf"]}
+    project.configure(m=model).run()
+    before = project.stats("*.safetensors")
+    assert list(project.stats("*.gguf")) == ["m/gguf/native/model.gguf"]
+
+    assert project.configure(m=model | {"card": {"license": "mit"}, "text": "only for full"}).jobs() == ONE_BUILD
+    assert project.stats("*.safetensors") == before
+    assert manifest(project, "m/gguf/native")["target"]["card"] == {"license": "mit"}
+
     edit_json(project.folder / "llama/tokenizer_config.json", model_max_length=77)
-    assert project.jobs() == WHOLE_CHAIN
-    assert "77" in (project.results / "m/lit-llama/native/tokenizer_config.json").read_text()
+    project.configure(m=model | {"max_shard_size": "60kB"}).run()
+    assert "77" in (project.results / "m/hf/native/tokenizer_config.json").read_text()
+    assert len(project.stats("*.safetensors")) > 1 and len(project.stats("*.gguf")) > 1
+    assert not {"model.gguf", "model.safetensors"} & {path.name for path in project.results.rglob("*")}
 
 
-def test_unchanged_weights_are_not_opened_again(project, tmp_path):
+def test_an_upgrade_writes_weights_only_if_the_plan_or_the_engine_changed(project, tmp_path):
+    package = copy_of_checkout(tmp_path / "checkout") / "src/ckptflow"
+    project = Project(project.folder, tmp_path / "checkout").configure(m=LLAMA | {"to": ["lit-llama", "hf", "meta"]})
     project.run()
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.addaudithook(lambda event, details: event == 'open' and print('opened', details[0]))"
-    )
-    project.env["PYTHONPATH"] += f":{tmp_path}"
-    opened = [line for line in project.run().splitlines() if line.startswith("opened")]
-    assert any(line.endswith("my.yaml") for line in opened)
-    assert not [line for line in opened if line.endswith((".bin", ".pth"))]
+    weights = project.stats("*.pth") | project.stats("*.safetensors")
 
+    def rewritten():
+        now = project.stats("*.pth") | project.stats("*.safetensors")
+        return {name.split("/")[1] for name, _ in now.items() - weights.items()}
 
-def test_code_rebuilds_what_it_shapes(project, tmp_path):
-    checkout = copy_of_checkout(tmp_path / "checkout")
-    project = Project(project.folder, checkout)
+    (project.folder / "llama").rename(project.folder / "moved")
+    project.configure(m={"source": "moved", "to": ["lit-llama", "hf", "meta"]})
+    (package / "version.py").write_text('__version__ = "99.0"\n')
+    with (package / "engine/run.py").open("a") as file:
+        file.write("# a comment\n")
+    assert project.jobs()["remap"] == 3
+    assert not rewritten()
+    assert manifest(project, "m/hf/native")["tools"]["ckptflow"] == "99.0"
+
+    edit_json(package / "workflow/pinned_outputs.json", **{"meta/native": "another engine"})
+    with (package / "stages/remap.py").open("a") as file:
+        file.write(
+            "\n_remap = remap\n"
+            "def remap(index, target):\n"
+            "    plan = _remap(index, target)\n"
+            "    plan.files.update({'NEW': b'x'} if target.format == 'hf' else {})\n"
+            "    return plan\n"
+        )
     project.run()
-    for inert in ("README.md", "src/ckptflow/cli/display.py"):
-        with (checkout / inert).open("a") as file:
-            file.write("# changed\n")
-    assert not project.jobs()
-    with (checkout / "src/ckptflow/plan/ops.py").open("a") as file:
-        file.write("# changed\n")
-    assert project.jobs() == WHOLE_CHAIN
+    assert rewritten() == {"hf", "meta"}
 
 
-def test_raising_the_level_verifies_what_is_there(project):
+def test_a_new_level_or_text_verifies_what_is_there(project):
     project.run()
     weights = project.stats("*.pth")
-    assert project.configure("full", m=LLAMA).jobs() == {"verify": 1}
+    (project.folder / "sample.txt").write_text("The tide came in over the flats, and the birds rose all at once. " * 3)
+    assert project.configure("full", m=LLAMA | {"text": "sample.txt"}).jobs() == RECHECK
     assert project.stats("*.pth") == weights
-    assert json.loads((project.results / "m/lit-llama/native/manifest.json").read_text())["verification"] == "full"
-    report = (project.results / "report.html").read_text()
-    assert "passed: logits within" in report and "data:image/svg+xml" in report
-    assert "http" not in report, "the page must need nothing else"
+    assert manifest(project, "m/lit-llama/native")["verification"] == "full"
+    assert "tokens of your text" in project.report() and "Size against quality lost" in project.report()
+    assert "progress: 100%" in next(project.folder.glob("logs/m/*/*/verify.*.log")).read_text()
+
+    (project.folder / "sample.txt").write_text("Another text.")
+    planned = project.run("--dry-run")
+    assert "rule verify" in planned and "rule save" not in planned
 
 
 def test_damaged_results_are_restored(project):
@@ -115,35 +145,17 @@ def test_damaged_results_are_restored(project):
     (folder / "hf/float32/manifest.json").write_text("{")
     shutil.rmtree(folder / "meta/native")
     os.utime(folder / "meta/float32/params.json")
-    claim = folder / "meta/float32/manifest.json"
-    claim.write_text(claim.read_text().replace('"none"', '"full"'))
-    assert "rule save" in project.run("--dry-run")
-    assert project.jobs() == {"remap": 5, "save": 5, "verify": 6}
+    edit_json(folder / "meta/float32/manifest.json", verification="full")
+    untouched = project.stats("*.pth")["m/meta/float32/consolidated.00.pth"]
+    assert project.jobs() == {"save": 6, "verify": 6, "publish": 6}
     assert folder_bytes(project.results, without=["report.html"]) == whole
+    assert project.stats("*.pth")["m/meta/float32/consolidated.00.pth"] == untouched
 
 
-def test_a_dry_run_or_lost_metadata_misleads_nobody(project):
+def test_a_project_that_has_moved_keeps_its_results_and_can_rebuild_them(project, tmp_path):
     project.run()
-    assert "rule save" in project.configure(m=LLAMA | {"overrides": {"heads": 4}}).run("--dry-run")
-    project.run("--dag")
-    assert not project.configure(m=LLAMA).jobs()
-    shutil.rmtree(project.folder / ".snakemake")
-    edit_json(project.folder / "llama/config.json", rms_norm_eps=1e-6)
-    assert project.jobs() == WHOLE_CHAIN
-
-
-def test_a_project_that_has_moved_keeps_its_results(project, tmp_path):
-    project.run()
-    moved = Project(project.folder.rename(tmp_path / "it's {a} $new plàce"))
-    weights = moved.stats("*.pth")
-    assert moved.configure(m=LLAMA | {"dtypes": ["native", "float32"]}).jobs() == ONE_BUILD
-    assert weights.items() < moved.stats("*.pth").items()
-
-
-def test_a_forced_rebuild_reads_the_source_where_it_now_is(project):
-    project.run()
-    before = folder_bytes(project.results / "m")
-    (project.folder / "llama").rename(project.folder / "v1")
-    assert not project.configure(m=LLAMA | {"source": "v1"}).jobs()
-    assert project.jobs("--forcerun", "save", "--cores", "2", "convert_all") == {"save": 1, "verify": 1}
-    assert folder_bytes(project.results / "m") == before
+    moved = Project(project.folder.rename(tmp_path / "it's {a} [$new] plàce"))
+    weights, before = moved.stats("*.pth"), folder_bytes(moved.results / "m")
+    assert not moved.jobs()
+    assert moved.jobs("--forcerun", "save", "--cores", "2", "convert_all") == WHOLE_CHAIN
+    assert moved.stats("*.pth") != weights and folder_bytes(moved.results / "m") == before

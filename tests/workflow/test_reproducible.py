@@ -17,10 +17,14 @@ def test_bytes_depend_on_neither_place_time_nor_threads(tmp_path):
     project = Project(tmp_path / "one", env={"TZ": "Pacific/Kiritimati", "PYTHONHASHSEED": "1"})
     source = save_tiny(project.folder / "model", dtype=torch.bfloat16, vocab_size=2301, intermediate_size=12000)
     targets = {"hf": "float16", "litgpt": "native", "meta": "float32", "gguf": "q8_0"}
-    project.configure(m={"source": "model", "to": targets}).run("--cores", "1", "convert_all")
+    card = {"tags": ["it's {a}", "$b"], "license": "mit"}
+    output = project.configure(m={"source": "model", "to": targets, "card": card}).run("--cores", "1", brief=True)
+    assert len(output.splitlines()) <= 30 and output.count("results/m/") == 4, output
     elsewhere = shutil.copytree(source, tmp_path / "two", copy_function=shutil.copyfile)
     for format, dtype in targets.items():
-        made = ckptflow.convert(elsewhere, format, tmp_path / format, dtype=dtype, verify="none", threads=8)
+        made = ckptflow.convert(
+            elsewhere, format, tmp_path / format, dtype=dtype, name="m", card=card, verify="none", threads=8
+        )
         assert folder_bytes(made.folder) == folder_bytes(project.results / "m" / format / dtype)
         assert str(tmp_path) not in (made.folder / "manifest.json").read_text()
 
@@ -36,7 +40,9 @@ def test_a_revision_is_pinned_until_it_is_updated(tmp_path):
         project = Project(tmp_path / "project", env=hub.env | {"HF_HOME": str(tmp_path / "cache")})
         repo = hub.repos["org/llama"] = Repo()
         first = repo.commit(folder_bytes(source) | {"unneeded.onnx": b"x"})
-        project.configure(m=model).run()
+        assert first in project.configure(m=model).run("--dry-run")
+        assert not (project.folder / "ckptflow.lock").exists()
+        project.run()
         assert first in (project.folder / "ckptflow.lock").read_text()
         assert not list((tmp_path / "cache").rglob("unneeded.onnx"))
 
@@ -49,7 +55,7 @@ def test_a_revision_is_pinned_until_it_is_updated(tmp_path):
 
         shutil.rmtree(tmp_path / "cache")
         jobs = project.configure(m=model | {"dtypes": ["native", "float32", "bfloat16"]}).jobs()
-        assert (jobs["save"], built_from("bfloat16")) == (1, first)
+        assert (jobs["download"], jobs["save"], built_from("bfloat16")) == (1, 1, first)
 
         update = [sys.executable, "-m", "ckptflow", "update"]
         assert second in subprocess.check_output(update, cwd=project.folder, env=project.env, text=True)

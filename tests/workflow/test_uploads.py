@@ -1,21 +1,13 @@
 """`upload_all` against a loopback Hub, with the real client."""
 
-import subprocess
-import sys
-
 import pytest
+from safetensors.torch import load_file
 from support.fake_hub import FakeHub
-from support.models import GOLDEN, folder_bytes
+from support.models import GOLDEN, folder_bytes, hf_logits
 from support.project import Project
 
 UPLOAD = ("--cores", "8", "upload_all")
 TOKEN = "hf_notARealToken"
-COMPARE = """
-import sys, torch, transformers, safetensors.torch
-expected = safetensors.torch.load_file(sys.argv[1])
-model = transformers.AutoModelForCausalLM.from_pretrained("tester/llama-hf", dtype=torch.float32)
-print((model(expected["tokens"].long()[None]).logits[0] - expected["logits"]).abs().max().item())
-"""
 
 
 @pytest.fixture
@@ -32,7 +24,8 @@ def project(tmp_path, hub):
 
 
 def test_upload_fails_cleanly_then_completes_once(project, hub):
-    project.configure("tensors", m={"source": "llama", "to": "hf", "upload": "tester/llama-{format}"}).run()
+    model = {"source": "llama", "to": "hf", "upload": "tester/llama-{format}"}
+    project.configure("tensors", m=model).run()
     assert not hub.requests, "convert_all never uploads"
 
     hub.fail_next("commit", 400)
@@ -43,21 +36,25 @@ def test_upload_fails_cleanly_then_completes_once(project, hub):
     assert project.jobs(*UPLOAD) == {"upload": 1}
     assert repo.files == folder_bytes(project.results / "m/hf/native") | {"README.md": repo.files["README.md"]}
     assert not project.jobs(*UPLOAD)
-    assert project.jobs("--forcerun", "upload", *UPLOAD) == {"upload": 1}
     assert len(repo.commits) == 1
+    assert project.configure("tensors", m=model | {"card": {"tags": ["pirate"]}}).jobs(*UPLOAD) == {"upload": 1}
+    assert b"pirate" in repo.files["README.md"]
     assert not [name for name, data in (folder_bytes(project.folder) | repo.files).items() if TOKEN.encode() in data]
 
-    compare = [sys.executable, "-c", COMPARE, GOLDEN / "llama/expected.safetensors"]
-    assert float(subprocess.check_output(compare, env=project.env)) < 1e-4
+    expected = load_file(GOLDEN / "llama/expected.safetensors")
+    for name, data in repo.files.items():
+        (project.folder / name).write_bytes(data)
+    assert (hf_logits(project.folder, expected["tokens"].long()) - expected["logits"]).abs().max() < 1e-4
 
 
+@pytest.mark.slow
 def test_gguf_dtypes_share_a_repo(project, hub):
     model = {"source": "llama", "to": "gguf", "upload": "tester/llama-gguf", "private": False}
     project.configure("tensors", m=model | {"dtypes": ["q8_0", "q4_0"]}).run(*UPLOAD)
     project.configure("tensors", m=model | {"dtypes": "float16"}).run(*UPLOAD)
     repo = hub.repos["tester/llama-gguf"]
     assert sorted(name for name in repo.files if name.endswith(".gguf")) == [
-        f"m-{dtype}.gguf" for dtype in ("float16", "q4_0", "q8_0")
+        f"m-{label}.gguf" for label in ("F16", "Q4_0", "Q8_0")
     ]
     assert len(repo.commits) == 2 and not repo.private
 

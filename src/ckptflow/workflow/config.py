@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ckptflow.records.documents import read_mapping
 from ckptflow.records.settings import Target
 from ckptflow.sources import Address, parse_address
 from ckptflow.stages import options
+from ckptflow.workflow import training_runs
 from ckptflow.workflow.home import HOME
 from ckptflow.workflow.matrix import Matrix, Model, Result
 from ckptflow.workflow.schema import check_schema
@@ -35,19 +36,23 @@ def _listed(value: Any) -> list[str]:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else list(value or [])
 
 
-def _targets(entry: dict[str, Any]) -> set[Target]:
+def _targets(entry: dict[str, Any], name: str) -> set[Target]:
     dtypes = _listed(entry.get("dtypes")) or ["native"]
     to = entry["to"] if isinstance(entry["to"], dict) else dict.fromkeys(_listed(entry["to"]))
     if entry.get("dtypes") and all(to.values()):
         raise InputError("`dtypes` would be ignored, since `to` gives every format its own; remove one of them")
+    settings: dict[str, Any] = {"imatrix": entry.get("imatrix"), "name": name, "card": entry.get("card")}
     try:
-        return {
-            options.parse_target(format, dtype, entry.get("max_shard_size"))
+        targets = {
+            options.parse_target(format, dtype, entry.get("max_shard_size"), **settings)
             for format, own in to.items()
             for dtype in _listed(own) or dtypes
         }
     except RefusalError as error:
         raise InputError(f"{error}. Give each format its own dtypes: `to: {{hf: [bfloat16], gguf: [q8_0]}}`") from error
+    if not targets:
+        raise InputError("`to` names no format")
+    return targets
 
 
 def _repo(template: str, fields: dict[str, str]) -> str:
@@ -67,7 +72,7 @@ def _address(text: str, is_default: bool, revision: str | None = None, sha256: s
     return parse_address(text, revision, sha256)
 
 
-def _expand(name: str, entry: dict[str, Any], is_default: bool) -> Iterator[tuple[Model, list[Result]]]:
+def _sizes(entry: dict[str, Any]) -> list[str]:
     sizes = list(dict.fromkeys(_listed(entry.get("sizes"))))
     if not sizes and (templated := [key for key, value in entry.items() if "{size}" in str(value)]):
         raise InputError(f"`{templated[0]}` has {{size}}, but there is no `sizes` to fill it")
@@ -75,22 +80,59 @@ def _expand(name: str, entry: dict[str, Any], is_default: bool) -> Iterator[tupl
         raise InputError("`sizes` lists several, but `source` has no {size}, so all would be the same model")
     if len(sizes) > 1 and entry.get("sha256"):
         raise InputError("one `sha256` cannot be right for several `sizes`; give each size its own entry")
-    targets, overrides = _targets(entry), options.parse_overrides(entry.get("overrides") or {})
-    for size in sizes or [""]:
-        full_name = f"{name}-{size}" if size else name
-        if not re.fullmatch(MODEL_NAME, full_name) or full_name.lower() == "report.html":
-            raise InputError(
-                f"{full_name!r} cannot name a folder inside results/; use letters, digits, `_`, `.`, `+` and `-`"
-            )
-        text = {key: value.replace("{size}", size) for key, value in entry.items() if isinstance(value, str)}
-        source = _address(text["source"], is_default, text.get("revision"), text.get("sha256"))
-        tokenizer = _address(text["tokenizer"], is_default) if text.get("tokenizer") else None
-        results = []
-        for target in targets:
-            fields = {"model": name, "size": size, "format": target.format, "dtype": target.dtype}
-            repo = _repo(entry["upload"], fields) if entry.get("upload") else None
-            results.append(Result(full_name, target, repo, entry.get("private") is not False))
-        yield Model(full_name, source, tokenizer, overrides), results
+    return sizes
+
+
+def _with_size(value: Any, size: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_size(item, size) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_size(item, size) for item in value]
+    return value.replace("{size}", size) if isinstance(value, str) else value
+
+
+def _name(*parts: str) -> str:
+    name = "-".join(filter(None, parts))
+    if not re.fullmatch(MODEL_NAME, name) or name.lower() == "report.html":
+        raise InputError(f"{name!r} cannot name a folder inside results/; use letters, digits, `_`, `.`, `+` and `-`")
+    return name
+
+
+def _model(name: str, entry: dict[str, Any], run: str | None, is_default: bool) -> Model:
+    tokenizer, base = (_address(entry[key], is_default) if entry.get(key) else None for key in ("tokenizer", "base"))
+    return Model(
+        name,
+        _address(entry["source"], is_default, entry.get("revision"), entry.get("sha256")),
+        tokenizer,
+        base,
+        options.parse_overrides(entry.get("overrides") or {}),
+        str(options.parse_path(entry["text"])) if entry.get("text") else None,
+        options.parse_card(entry.get("card") or {}),
+        run,
+    )
+
+
+def _results(name: str, entry: dict[str, Any], fields: dict[str, str]) -> Iterator[Result]:
+    for target in _targets(entry, name):
+        own_fields = fields | {"format": target.format, "dtype": target.dtype}
+        repo = _repo(entry["upload"], own_fields) if entry.get("upload") else None
+        yield Result(name, target, repo, entry.get("private") is not False)
+
+
+def _expand(
+    name: str, template: dict[str, Any], runs: dict[str, str], is_default: bool
+) -> Iterator[tuple[Model, Iterator[Result]]]:
+    """One model for each size, or for each checkpoint of each size. Adds the entry's training runs to `runs`."""
+    for size in _sizes(template) or [""]:
+        entry, run = _with_size(template, size), None
+        checkpoints: Iterable[tuple[str, str]] = [("", entry["source"])]
+        if training_runs.is_glob(entry["source"]):
+            runs[run := _name(name, size)] = entry["source"]
+            checkpoints = training_runs.checkpoints(entry["source"])
+            _targets(entry, run)  # a mistake should show before the first checkpoint does
+        for checkpoint, source in checkpoints:
+            full_name, fields = _name(name, size, checkpoint), {"model": _name(name, checkpoint), "size": size}
+            yield _model(full_name, entry | {"source": source}, run, is_default), _results(full_name, entry, fields)
 
 
 def _repos(results: Mapping[str, Result]) -> dict[str, list[Result]]:
@@ -103,7 +145,7 @@ def _repos(results: Mapping[str, Result]) -> dict[str, list[Result]]:
         if len(shared) > 1 and any(result.target.format != "gguf" for result in shared):
             raise InputError(
                 f"{keys} would overwrite each other in {shared[0].repo}; "
-                "put {size}, {format} or {dtype} in `upload`"
+                "put {model}, {size}, {format} or {dtype} in `upload`"
             )
         if len({result.private for result in shared}) > 1:
             raise InputError(f"{keys} share {shared[0].repo}, but disagree on `private`")
@@ -114,10 +156,11 @@ def _matrix(config: dict[str, Any], is_default: bool) -> Matrix:
     check_schema(config)
     models: dict[str, Model] = {}
     results: dict[str, Result] = {}
+    runs: dict[str, str] = {}
     taken = set()
     for name, entry in config["models"].items():
         with _at(f"models.{name}"):
-            for model, its_results in _expand(name, entry, is_default):
+            for model, its_results in _expand(name, entry, runs, is_default):
                 if model.name.casefold() in taken:  # some file systems ignore case
                     raise InputError(f"duplicate model name {model.name!r}; rename one")
                 taken.add(model.name.casefold())
@@ -125,7 +168,7 @@ def _matrix(config: dict[str, Any], is_default: bool) -> Matrix:
                 results |= {result.key: result for result in its_results}
     results = dict(sorted(results.items()))
     level = options.parse_level(config.get("verify") or "full")
-    return Matrix(dict(sorted(models.items())), results, _repos(results), level)
+    return Matrix(dict(sorted(models.items())), results, _repos(results), dict(sorted(runs.items())), level)
 
 
 def read_matrix(config: Mapping[str, Any], files: Sequence[Path]) -> Matrix:

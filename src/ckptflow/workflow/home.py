@@ -1,33 +1,14 @@
 """Where the workflow's own files are, and how to start Snakemake on them."""
 
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 PACKAGE = Path(__file__).parents[1]
 _PACKAGED = PACKAGE / "workflow/files"
 HOME = _PACKAGED if _PACKAGED.exists() else PACKAGE.parents[1]  # in a wheel, or in a checkout
 LOCK_FILE = Path("ckptflow.lock")
-BRIEF = "CKPTFLOW_BRIEF"  # if this variable is set, Snakemake's own account of a run goes to its log alone
-
-
-def run(config: Path, arguments: Sequence[str]) -> NoReturn:
-    """Replaces this process with Snakemake."""
-    os.execve(sys.executable, snakemake_command(config, arguments), {BRIEF: "1", **os.environ, **_cache_variables()})
-
-
-def _cache_variables() -> dict[str, str]:
-    """Snakemake cannot start without writing to the user's cache, which is read-only in many containers."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 - may have no home
-    existing = next(path for path in (cache / "snakemake", cache, *cache.absolute().parents) if os.path.lexists(path))
-    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
-        return {}
-    variables = {"XDG_CACHE_HOME": str(Path(".snakemake/cache").absolute())}
-    if "HF_HOME" not in os.environ and os.access(cache / "huggingface", os.R_OK):
-        variables["HF_HOME"] = str(cache / "huggingface")  # its token and its models would be lost in the move
-    return variables
+BRIEF = "CKPTFLOW_BRIEF"  # `ckptflow run` sets this variable, and Snakemake's own output then goes to its log alone
 
 
 def snakemake_command(config: Path, arguments: Sequence[str]) -> list[str]:

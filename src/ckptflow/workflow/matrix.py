@@ -1,16 +1,20 @@
 """What a config asks for."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptflow.records.settings import Level, Overrides, Target
 from ckptflow.sources import Address
 
 
 class Model(NamedTuple):
-    name: str  # with its size
+    name: str  # with its size, and its checkpoint's name
     source: Address
     tokenizer: Address | None
+    base: Address | None
     overrides: Overrides
+    text: str | None  # the absolute path of the text on which drift is measured
+    card: dict[str, Any]
+    run: str | None  # the training run that it is a checkpoint of
 
 
 class Result(NamedTuple):
@@ -31,4 +35,5 @@ class Matrix(NamedTuple):
     models: dict[str, Model]
     results: dict[str, Result]
     repos: dict[str, list[Result]]
+    runs: dict[str, str]  # each training run's glob
     level: Level
