@@ -36,7 +36,6 @@ def test_a_condense_ratio_is_linear_scaling(tmp_path):
     [
         ("name", "Gemma-2b"),
         ("parallel_residual", True),
-        ("rotary_percentage", 0.5),
         ("mlp_class_name", "GptNeoxMLP"),
         ("final_logit_softcapping", 30.0),
         ("norm_1", False),

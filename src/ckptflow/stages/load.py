@@ -77,6 +77,7 @@ def load(source: Source, overrides: Overrides, *, headers_only: bool = False) ->
         model.ids,
         model.vocab,
         where if checkpoint.format == "gguf" else None,
+        processor=checkpoint.files.get("processor_config.json"),
         scaled_rope=isinstance(model.spec.rope.scaling, Llama3),
     )
     return Index(source, overrides, model, tokenizer)

@@ -14,7 +14,7 @@ from ckptflow.formats.base import Format, canonical_tensors, family_of, spec_of
 from ckptflow.formats.gguf import keys
 from ckptflow.formats.gguf.files import FILE, HELD_DTYPES, claim, plan_files, read_files
 from ckptflow.formats.gguf.general import general_keys
-from ckptflow.formats.gguf.tensors import layout
+from ckptflow.formats.gguf.tensors import layout, notes_on_left
 from ckptflow.formats.gguf.tokenizer import export
 from ckptflow.formats.stating import obstacles_to, read_whole_spec, with_plainest_architecture
 from ckptflow.plan.index import Index, Model
@@ -58,7 +58,8 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     binding = _BINDINGS[spec.architecture]
     weights = {name: stored[name] for name in sorted(stored.keys() - binding.key_names)}
     tensors = canonical_tensors(path, layout(spec, binding), weights)
-    return Model("gguf", spec, dict(stored), tensors, description=family_of(spec), may_be_tied=not spec.tied)
+    family, notes = family_of(spec), notes_on_left(spec, binding, stored)
+    return Model("gguf", spec, dict(stored), tensors, description=family, may_be_tied=not spec.tied, notes=notes)
 
 
 def obstacles(spec: Spec) -> list[str]:

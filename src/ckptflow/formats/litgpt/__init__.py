@@ -10,6 +10,7 @@ from ckptflow.containers.registry import read_state_dict
 from ckptflow.errors import InputError, some
 from ckptflow.formats.base import Claim, Format, canonical_tensors, family_of, only_file, spec_of
 from ckptflow.formats.litgpt.keys import INERT, KEYS
+from ckptflow.formats.litgpt.prompt_style import config_name
 from ckptflow.formats.litgpt.tokenizer import export
 from ckptflow.formats.stating import as_each, obstacles_to, other_family, read_whole_spec, with_plainest_architecture
 from ckptflow.plan.index import Index, Model
@@ -26,7 +27,11 @@ from ckptflow.values.adapters.litgpt import merged
 from ckptflow.values.leftovers import refuse_derived_weights
 
 FILE, CONFIG = "lit_model.pth", "model_config.yaml"
-HELD = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "gpt_neox")  # the plainest first
+# The plainest first, since its files do not say which of these a model is.
+HELD = (
+    *("llama", "mistral", "qwen2", "qwen3", "phi3", "mixtral", "qwen3_moe"),
+    *("gemma2", "gemma3_text", "olmo2", "gpt_neox"),
+)
 
 
 def layout(spec: Spec) -> Layout:
@@ -61,20 +66,22 @@ def claim(listing: Listing, named: str | None) -> Claim | None:
     return None
 
 
+def _foreign_settings(spec: Spec) -> list[str]:
+    """Those that its architecture cannot have. A bias too many is none, since LitGPT's own flags force some."""
+    architecture = ARCHITECTURES[spec.architecture]
+    return [lost for lost in fit(spec, architecture.hf, architecture.start).lost if not lost.endswith("bias")]
+
+
 def _read_spec(path: Path, config: dict[str, Any]) -> Spec:
     """LitGPT's one class can mix features freely. Only the mixes that have an architecture's name are read."""
     for key, value in config.items():
         if value and key not in KEYS.key_names and key not in INERT:
             raise InputError(f"{path}: {key} is {value}, which changes the model's function and is not handled")
-    spec = with_plainest_architecture(as_each(read_whole_spec(path, KEYS, config, LLAMA.start), HELD))
-    architecture = ARCHITECTURES[spec.architecture]
-    # A bias too many does not make it another architecture, and other formats can hold that.
-    if odd := [lost for lost in fit(spec, architecture.hf, architecture.start).lost if not lost.endswith("bias")]:
-        keys = some(dict.fromkeys(KEYS.key_for(lost) or lost for lost in odd))
-        raise InputError(
-            f"{path}: no architecture that ckptflow knows has these settings; the nearest differs in {keys}"
-        )
-    return spec
+    specs = list(as_each(read_whole_spec(path, KEYS, config, LLAMA.start), HELD))
+    if fitting := [spec for spec in specs if not _foreign_settings(spec)]:
+        return with_plainest_architecture(fitting)
+    keys = some(dict.fromkeys(KEYS.key_for(lost) or lost for lost in min(map(_foreign_settings, specs), key=len)))
+    raise InputError(f"{path}: no architecture that ckptflow knows has these settings; the nearest differs in {keys}")
 
 
 def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
@@ -99,7 +106,7 @@ def write(index: Index, target: Target) -> Plan:
     fitted = fit(spec_of(index), KEYS, LLAMA.start)
     views = layout(fitted.held).pack(fitted.tensors(index.model.tensors))
     tensors = with_dtypes(index.model, views, target, FORMAT.dtypes)
-    config = KEYS.write(fitted.held) | {"name": "Gemma-converted" if fitted.held.norms.offset else "converted"}
+    config = KEYS.write(fitted.held) | {"name": config_name(index, bool(fitted.held.norms.offset))}
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {CONFIG: yaml.safe_dump(config, encoding="utf-8")})
 
 
