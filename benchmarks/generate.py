@@ -40,7 +40,6 @@ RECIPES = {
     "gpt2": Recipe("gpt2", {"n_embd": 2048, "n_layer": 24, "n_head": 16}, torch.bfloat16, tokenizer=GPT2),
     "llama-7b": Recipe("llama", _llama(4096, 32, 11008), torch.float16, "bin"),
     "wide-2": Recipe("llama", _llama(4096, 2, 14336, 128256, num_key_value_heads=8), torch.bfloat16),
-    "wide-4": Recipe("llama", _llama(4096, 4, 14336, 128256, num_key_value_heads=8), torch.bfloat16),
     "experts": Recipe("qwen3_moe", _llama(2048, 10, 5632, **_EXPERTS), torch.bfloat16),
     "wide-vocabulary": Recipe("gemma3_text", _llama(1152, 26, 6912, 262144, **_GEMMA_1B), torch.bfloat16),
     # Not used for tuning.

@@ -86,6 +86,56 @@ def gguf(source: Path, output: Path, dtype: str) -> None:
     writer.close()
 
 
+def peft(source: Path, output: Path) -> None:
+    from peft import AutoPeftModelForCausalLM
+
+    AutoPeftModelForCausalLM.from_pretrained(source).merge_and_unload().save_pretrained(output)
+
+
+def dcp_to_torch_save(source: Path, output: Path) -> None:
+    from torch.distributed.checkpoint import format_utils
+
+    format_utils.dcp_to_torch_save(source, output / "model.pt")
+
+
+def zero_to_fp32(source: Path, output: Path) -> None:
+    from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict
+
+    convert_zero_checkpoint_to_fp32_state_dict(source, output, safe_serialization=True)
+
+
+def transformers_fp8(source: Path, output: Path, dtype: str) -> None:
+    from transformers import AutoModelForCausalLM, FineGrainedFP8Config
+
+    config = FineGrainedFP8Config(dequantize=True)
+    AutoModelForCausalLM.from_pretrained(source, quantization_config=config, dtype=dtype).save_pretrained(output)
+
+
+def mlx_lm(source: Path, output: Path, dtype: str) -> None:
+    from mlx_lm import convert
+
+    convert(str(source), str(output / "mlx"), quantize=True, q_bits=int(dtype[0]))
+
+
+def compressed_tensors(source: Path, output: Path, dtype: str) -> None:
+    import transformers
+    from compressed_tensors.compressors import ModelCompressor
+    from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
+    from compressed_tensors.quantization.utils import calculate_qparams
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    scheme = preset_name_to_scheme("FP8_DYNAMIC", ["Linear"])
+    apply_quantization_config(model, QuantizationConfig(config_groups={"group_0": scheme}, ignore=["lm_head"]))
+    for module in model.modules():
+        if hasattr(module, "weight_scale"):
+            low, high = module.weight.data.aminmax(dim=1, keepdim=True)
+            module.weight_scale.data.copy_(calculate_qparams(low, high, scheme.weights)[0])
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(output)
+    compressor.update_config(str(output))
+
+
 def plain_lit_llama(source: Path, output: Path) -> None:
     import torch
 
