@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support.models import edit_json
+from support.models import edit_json, load_hf
 from support.training import FIXTURES, assert_same_logits, save_adapter, save_base
 
 import ckptflow
@@ -74,6 +74,16 @@ def test_every_form_of_lora(bases, tmp_path, form):
     assert_same_logits(out, expected)
     if base == "tied":
         assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] == (form in STILL_TIED)
+
+
+def test_an_old_base_that_stores_its_tied_head_and_does_not_mention_the_tie(tmp_path):
+    base = save_base(tmp_path / "base", "gpt2")
+    torch.save(load_hf(base).state_dict(), base / "pytorch_model.bin")
+    (base / "model.safetensors").unlink()
+    edit_json(base / "config.json", remove=["tie_word_embeddings"])
+    expected = save_adapter(base, tmp_path / "adapter", target_modules=["c_fc"], trainable_token_indices=[6])
+    ckptflow.convert(tmp_path / "adapter", "hf", tmp_path / "out")
+    assert_same_logits(tmp_path / "out", expected)
 
 
 def test_litgpts_lora(tmp_path):

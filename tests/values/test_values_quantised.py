@@ -3,12 +3,14 @@
 import hashlib
 import json
 
+import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from support.models import edit_json, load_hf
+from support.tokenizers import write_byte_bpe
 from support.training import FIXTURES, assert_same_logits, copy_of, save_adapter, save_base
 
 import ckptflow
@@ -79,7 +81,12 @@ def test_fp8_by_tile_and_by_tensor(tmp_path, block):
 def gpt_oss(tmp_path_factory):
     """With its experts in MXFP4, as it is published."""
     source = save_base(
-        tmp_path_factory.mktemp("mxfp4"), "gpt_oss", torch.bfloat16, hidden_size=64, intermediate_size=96
+        tmp_path_factory.mktemp("mxfp4"),
+        "gpt_oss",
+        torch.bfloat16,
+        vocab_size=301,
+        hidden_size=64,
+        intermediate_size=96,
     )
     tensors, generator = load_file(source / "model.safetensors"), torch.Generator().manual_seed(0)
     for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
@@ -90,12 +97,24 @@ def gpt_oss(tmp_path_factory):
         tensors[f"{name}_scales"] = torch.randint(119, 124, grid, generator=generator, dtype=torch.uint8)
     save_file(tensors, source / "model.safetensors")
     edit_json(source / "config.json", quantization_config={"quant_method": "mxfp4"})
+    write_byte_bpe(source, 301)
     return source, as_transformers_dequantises(source, quantization_config=transformers.Mxfp4Config(dequantize=True))
 
 
 def test_mxfp4(gpt_oss, tmp_path):
     source, expected = gpt_oss
     torch.testing.assert_close(dequantised(source, tmp_path), expected, rtol=0, atol=0, check_dtype=False)
+
+
+def test_mxfp4_reaches_gguf_without_loss(gpt_oss, tmp_path):
+    source, expected = gpt_oss
+    ckptflow.convert(source, "gguf", tmp_path, verify="none")
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors}
+    gate_up, down = (expected[f"model.layers.1.mlp.experts.{name}_proj"].float().mT for name in ("gate_up", "down"))
+    for name, values in {"gate": gate_up[:, ::2], "up": gate_up[:, 1::2], "down": down}.items():
+        tensor = tensors[f"blk.1.ffn_{name}_exps.weight"]
+        assert tensor.tensor_type == gguf.GGMLQuantizationType.MXFP4
+        np.testing.assert_array_equal(gguf.dequantize(tensor.data, tensor.tensor_type), values)
 
 
 def test_a_lora_on_an_nf4_base(tmp_path):

@@ -44,12 +44,16 @@ class BaseModel:
     def add_tensor(self, name: str, tensor: Tensor) -> None:
         self._names[common_name(name, self.config)], self.tensors[name] = name, tensor
 
-    def set_config(self, key: str, value: Any) -> None:
-        """In a multimodal model's text config too."""
+    @property
+    def text_config(self) -> dict[str, Any]:
+        """Empty unless the model is multimodal."""
         text = self.config.get("text_config")
-        if isinstance(text, dict):
+        return text if isinstance(text, dict) else {}
+
+    def set_config(self, key: str, value: Any) -> None:
+        if text := self.text_config:
             self.config["text_config"] = text | {key: value}
-        if not isinstance(text, dict) or key in self.config or key == "tie_word_embeddings":
+        if not text or key in self.config or key == "tie_word_embeddings":
             self.config[key] = value
 
     def replace(self, name: str, tensor: Tensor) -> None:

@@ -55,10 +55,11 @@ class _Adapter:
     def damaged(self, cause: str) -> InputError:
         return InputError(f"{self.path}: {cause}; save the adapter again, with its weights gathered from every rank")
 
-    def _has_tied_ends(self) -> bool:
-        config, text = self.base.config, self.base.config.get("text_config")
-        declared = (text if isinstance(text, dict) else {}).get("tie_word_embeddings")
-        return bool(config.get("tie_word_embeddings", declared)) or not self.base.find(_HEAD)
+    def _has_tied_ends(self, embedding: str) -> bool:
+        """A config may leave this to its class. A tied head is then absent, or lies on the embedding's bytes."""
+        fields, head = self.base.text_config | self.base.config, self.base.find(_HEAD)
+        is_shared = not head or self.base.tensors[head] == self.base.tensors[embedding]
+        return bool(fields.get("tie_word_embeddings", is_shared))
 
     def _token_ids(self, module: str) -> list[int]:
         ids = self.config.trainable_token_indices
@@ -67,7 +68,7 @@ class _Adapter:
     def follow_tie(self) -> None:
         """What was saved of one side of a tied pair holds for both, and what was trained on one side unties them."""
         base = self.base
-        if not base.embedding or not self._has_tied_ends():
+        if not base.embedding or not self._has_tied_ends(base.embedding):
             return
         modules = [*(name.removesuffix(".weight") for name in self.saved), *self.loras, *self.tokens]
         default = base.embedding.removesuffix(".weight")
@@ -75,12 +76,17 @@ class _Adapter:
         head = next((module for module in modules if module.endswith(("lm_head", "embed_out"))), "lm_head")
         ends = [embedding, head]
         saved = [end for end in ends if f"{end}.weight" in self.saved]
-        copies = [end for end in saved if _ends_with_any(end, self.config.modules_to_save)]
+        copies = [end for end in saved if end.endswith(tuple(self.config.modules_to_save))]
         tokens_differ = head in self.tokens and (
             embedding not in self.tokens or self._token_ids(head) != self._token_ids(embedding)
         )
         is_retied = self.config.ensure_weight_tying and saved == ends
         if tokens_differ or any(end in self.loras for end in ends) or (copies and not is_retied):
+            if base.config.get("is_encoder_decoder"):
+                raise InputError(
+                    f"{self.path}: trains one use of the embedding that this encoder-decoder shares between several; "
+                    "such an adapter runs only unmerged"
+                )
             base.set_config("tie_word_embeddings", False)
         elif head not in saved and not base.find(_HEAD):
             self.tokens.pop(head, None)
@@ -178,8 +184,7 @@ class _Adapter:
 
     def refuse_bare_layers(self) -> None:
         """A deeper base of the same width takes every matrix that the adapter has, and is still another model."""
-        config, text = self.config, self.base.config.get("text_config")
-        fields = text if isinstance(text, dict) else self.base.config
+        config, fields = self.config, self.base.config | self.base.text_config
         depth = fields.get("num_hidden_layers") or fields.get("n_layer")
         if config.layers_to_transform is not None or config.exclude_modules or isinstance(config.target_modules, str):
             return

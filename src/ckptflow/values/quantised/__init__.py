@@ -24,7 +24,7 @@ _SCHEMES: dict[str, tuple[str, Callable[[Entries], None]]] = {
 }
 # For rounding activations and the cache while the model runs, which a float model does not do.
 _ACTIVATION_SCALES = re.compile(
-    r"([._](input|output|activation)|attn\.[qkv]|\.kv|_proj\.[kv])_(global_)?(scale(_ub)?|zero_point)$"
+    r"(\.input|\.output|[._]activation|attn\.[qkv]|\.kv|_proj\.[kv])_(global_)?(scale(_ub)?|zero_point)$"
 )
 
 

@@ -118,7 +118,9 @@ def _by_rank(files: Mapping[str, Path], kind: str) -> dict[int, Path]:
     for name, path in files.items():
         if (match := ZERO_FILE.fullmatch(name)) and match["kind"] == kind:
             if int(match["slice"]):
-                raise InputError(f"{path}: the model is split by tensor parallelism; merge it with its trainer's tool")
+                raise InputError(
+                    f"{path}: the model is split by tensor or pipeline parallelism; join it with its trainer's own tool"
+                )
             found[int(match["rank"] or 0)] = path
     return found
 

@@ -20,7 +20,7 @@ Decoded = Iterator[tuple[str, Weight]]
 _CONFIG_KEYS = ("quantization", "quantization_config", "compression_config")
 _E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 _AWQ_OUTPUTS = torch.tensor([0, 2, 4, 6, 1, 3, 5, 7])  # of a word's nibbles
-_FOR_ACTIVATIONS = re.compile(r".*(\b[qkv]|\bkv|input|output|activation)_(\w+_)?(scale(_ub)?|zero_point)")
+_FOR_ACTIVATIONS = re.compile(r".*(\b[qkv]|\bkv|\binput|\boutput|activation)_(\w+_)?(scale(_ub)?|zero_point)")
 
 
 def _all(weight: Weight) -> Tensor:

@@ -12,3 +12,18 @@ def in_memory(config: dict[str, Any], weights: Weights) -> tuple[Weights, Weight
 
     model = build(config)
     return load(model, {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}, weights)
+
+
+def ties_embeddings(config: dict[str, Any], default: bool) -> bool:
+    """`default` is for a model that transformers does not have."""
+    fields = (config.get("text_config") or {}) | config
+    if "tie_word_embeddings" in fields:
+        return bool(fields["tie_word_embeddings"])
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+
+    model_type = str(config.get("model_type"))
+    return (
+        bool(getattr(CONFIG_MAPPING[model_type], "tie_word_embeddings", default))
+        if model_type in CONFIG_MAPPING
+        else default
+    )

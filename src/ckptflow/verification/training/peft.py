@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ckptflow.containers.state_dict import bare, unwrapped
 from ckptflow.verification import shaping
-from ckptflow.verification.training.loading import in_memory
+from ckptflow.verification.training.loading import in_memory, ties_embeddings
 from ckptflow.verification.training.lora import changed_from, misfit, whole, with_lora
 from ckptflow.verification.weight import Weight, Weights
 
@@ -98,15 +98,15 @@ class _PeftModel:
     def load_saved_tensors(self) -> None:
         """A tied pair is one parameter. `modules_to_save` copies it, and an adapter wraps one of its two modules."""
         weights, config = self.weights, self.config
+        private = tuple(f"{module}.weight" for module in self.settings.get("modules_to_save") or ())
         embedding = next((self.names[f"{key}.weight"] for key in _EMBEDDINGS if f"{key}.weight" in self.names), "")
         has_head = "lm_head.weight" in self.names
-        declared = (config.get("text_config") or {}) | config
-        is_tied = embedding and (declared.get("tie_word_embeddings") or not has_head)
+        is_tied = embedding and ties_embeddings(config, default=not has_head)
         head = self.names.setdefault("lm_head.weight", "lm_head.weight")
         if is_tied and not has_head:
             weights[head] = weights[embedding]
         saved = {self._name(key): value for key, value in self.saved.items()}
-        copied = {self._name(key) for key in self.saved if _is_named(key[:-7], self.settings.get("modules_to_save"))}
+        copied = {self._name(key) for key in self.saved if key.endswith(private)}
         wrapped, tokens = {self._name(self._target(module)) for module in self.modules}, self._trained_tokens()
         if is_tied:
             for end in {embedding, head} & saved.keys() - copied:
