@@ -1,12 +1,9 @@
 """Importance matrices as `llama-imatrix` writes them, and files that are not the model's own."""
 
-import subprocess
-
 import gguf
 import pytest
-from support.ggml import llama_quantize, tensor_digests, write_imatrix
-from support.models import ROOT, save_tiny
-from support.programs import require
+from support.ggml import llama_imatrix, llama_quantize, tensor_digests, write_imatrix
+from support.models import save_tiny
 from support.routes import convert
 
 from ckptflow import InputError
@@ -20,10 +17,8 @@ def with_imatrix(wide, tmp_path, imatrix):
 def computed(wide, tmp_path_factory):
     folder = tmp_path_factory.mktemp("computed")
     for form in "gguf", "dat":
-        options = ["-f", ROOT / "LICENSE", "--chunks", "2", "-c", "32", "-t", "1", "--process-output"]
-        output = ["-o", folder / f"imatrix.{form}", "--output-format", form]
-        command = [require("llama-imatrix"), "-m", wide / "native/model.gguf", *options, *output]
-        subprocess.run(command, check=True, capture_output=True)
+        options = ["--process-output", "--output-format", form]
+        llama_imatrix(wide / "native/model.gguf", folder / f"imatrix.{form}", *options, context=32)
     return folder
 
 

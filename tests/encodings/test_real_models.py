@@ -1,13 +1,11 @@
 """Real weights under a real imatrix: every tensor equals `llama-quantize`'s, and the storage check agrees."""
 
 import shutil
-import subprocess
 
 import pytest
 from safetensors.torch import load_file, save_file
-from support.ggml import llama_quantize, tensor_digests
-from support.models import GPT2, ROOT, SMOLLM2, edit_json
-from support.programs import require
+from support.ggml import llama_imatrix, llama_quantize, tensor_digests
+from support.models import GPT2, SMOLLM2, edit_json
 from support.routes import convert, real_folder
 
 from ckptflow.containers.dtypes import GGUF_RECIPES, IMATRIX_RECIPES
@@ -32,8 +30,7 @@ def real(request, tmp_path_factory):
     if request.param == GRANITE:
         source = first_layer(source, root / "source")
     native = convert(source, "gguf", root / "native", verify="none").folder / "model.gguf"
-    options = ["-f", ROOT / "LICENSE", "-o", root / "imatrix.gguf", "--chunks", "2", "-c", "256", "-t", "1", "--no-ppl"]
-    subprocess.run([require("llama-imatrix"), "-m", native, *options], check=True, capture_output=True)
+    llama_imatrix(native, root / "imatrix.gguf", context=256)
     yield source, root
     shutil.rmtree(root)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import xxhash
+from support.models import ROOT
 from support.programs import require
 
 WIDTH = 512
@@ -73,6 +74,14 @@ def importances():
 def llama_quantize(source, target, dtype, imatrix=None):
     options = ["--imatrix", imatrix] if imatrix else []
     subprocess.run([require("llama-quantize"), *options, source, target, dtype, "1"], check=True, capture_output=True)
+    return target
+
+
+def llama_imatrix(model, target, *options, context):
+    text = ["-f", ROOT / "LICENSE", "--chunks", "2", "-c", str(context), "-t", "1", "--no-ppl"]
+    subprocess.run(
+        [require("llama-imatrix"), "-m", model, "-o", target, *text, *options], check=True, capture_output=True
+    )
     return target
 
 
