@@ -126,7 +126,8 @@ def _misses_in_table(values: Array, blocks: Array, groups: Groups, dtype: str) -
     scales = np.abs(half_at(blocks, 0).ravel())
     slack = _rounding_of(scales) / scales
     fits: Array = np.maximum(least, 1 / (1 + slack)) <= np.minimum(most, 1 / (1 - slack))
-    return ~(fits | (scales == 0))
+    misses: Array = ~fits & (scales != 0)
+    return misses
 
 
 def _unexplained_symmetric(values: Array, groups: Groups, limits: Limits, chosen: Array) -> Array:
@@ -137,7 +138,8 @@ def _unexplained_symmetric(values: Array, groups: Groups, limits: Limits, chosen
     has_place = np.ceil(np.maximum(least * tenths, middle - 9)) <= np.minimum(most * tenths, middle + 9)
     excess, slack = np.where(levels == 0, np.nan, x / levels - steps[:, None]), 1.1 * _rounding_of(steps)
     is_a_mean: Array = (np.fmin.reduce(excess, axis=1) <= slack) & (np.fmax.reduce(excess, axis=1) >= -slack)
-    return ~np.logical_and(has_place, is_a_mean)
+    unexplained: Array = ~(has_place & is_a_mean)
+    return unexplained
 
 
 @kernel
