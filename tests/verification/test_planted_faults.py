@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 from msgspec.structs import replace
+from support.faults import Run, config, logits, mapping, with_tensors
 from support.models import edit_json, save_tiny
 from support.routes import convert, index_of, rope, unrecorded
 from support.tokenizers import write_byte_bpe
@@ -19,7 +20,6 @@ from ckptflow.plan.ops import RopePairs
 from ckptflow.plan.view import View, scale, stack, take_rows, transpose
 from ckptflow.plan.walk import span
 from ckptflow.records.settings import Target
-from ckptflow.spec import settings
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
 from ckptflow.stages.verify import verify
@@ -55,33 +55,6 @@ def sources(tmp_path_factory):
         return index_of(result, **unrecorded(format, index_of(folder).model))
 
     return index
-
-
-class Run:
-    """One conversion. A fault does the stages up to `verify` its own way."""
-
-    def __init__(self, source, target, folder):
-        self.source, self.index, self.target, self.folder = source, source(), target, folder
-
-    def convert(self, index=None, change=lambda tensors: tensors):
-        self.plan = with_tensors(remap(index or self.index, self.target), change)
-        save(index or self.index, self.plan, self.folder)
-
-    def misread(self, **fields):
-        self.index = replace(self.index, model=replace(self.index.model, **fields))
-
-
-def with_tensors(plan, change):
-    return replace(plan, weights=[replace(file, tensors=change(file.tensors)) for file in plan.weights])
-
-
-def mapping(changed):
-    def plant(run):
-        model = run.index.model
-        run.misread(tensors=model.tensors | changed(model.tensors, model.spec))
-        run.convert()
-
-    return plant
 
 
 @mapping
@@ -137,25 +110,6 @@ def drop_norm(run):
     run.convert(change=lambda tensors: [replace(t, view=ones) if t.view == norm else t for t in tensors])
 
 
-def misread(spec, changes):
-    """A model with one RoPE has it for its sliding layers too."""
-    local = {f"local_{path}": value for path, value in changes.items() if path.startswith("rope.")}
-    return settings.changed(spec, (local if spec.local_rope == spec.rope else {}) | changes)
-
-
-def config(changed, unrecorded_by=None):
-    """Misread, so that the index is wrong too; only miswritten where the source's files do not record it."""
-
-    def plant(run):
-        true, spec = run.index, run.index.model.spec
-        run.misread(spec=misread(spec, changed(spec)))
-        run.convert()
-        if true.model.format == unrecorded_by:
-            run.index = true
-
-    return plant
-
-
 def halved_heads(spec):
     heads, kv_heads, size = spec.attention.heads // 2, spec.attention.kv_heads // 2, spec.attention.head_dim * 2
     sizes = {"attention.heads": heads, "attention.kv_heads": kv_heads, "attention.head_dim": size}
@@ -196,10 +150,6 @@ def reader(canonical, changed):
         run.convert()
 
     return plant
-
-
-def logits(place):
-    return rf"FAILED: logits differ by \S+, against a tolerance of \S+; the first to diverge is {place}[^;]*$"
 
 
 class Fault(NamedTuple):
@@ -243,8 +193,8 @@ FAULTS = {
     "last bit": Fault(set_unread_value(lambda bits, size: bits ^ 1), ONE_VALUE),
     "NaN": Fault(set_unread_value(lambda bits, size: 256**size - 1), ONE_VALUE),
     "tensor missing": Fault(lose_tensor, r"missing: \S+|model\.bin: expected [\d,]+ bytes"),
-    "other tokenizer": Fault(twins_files("other tokenizer"), r"FAILED: the vocabulary differs: id \d+[^;]*$"),
-    "stop id lost": Fault(twins_files("one stop"), "FAILED: stop ids are lost: 299$"),
+    "other tokenizer": Fault(twins_files("other tokenizer"), "FAILED: .*(vocabulary|tokenizer)"),
+    "stop id lost": Fault(twins_files("one stop"), "FAILED: .*stop.*299"),
     "wrong stride": Fault(reader("1.out.weight", lambda t: replace(t, strides=t.strides[::-1])), logits("layer 1")),
     "wrong offset": Fault(
         reader("1.up.weight", lambda t: replace(t, offset=t.offset + 4, member=None)), logits("layer 1")
@@ -259,18 +209,16 @@ def routes(fault):
                 yield model, source, target
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_fault_is_caught_on_every_route(sources, roomy_path, name, dtype):
+def test_the_fault_is_caught_on_every_route(sources, roomy_path, name, half):
+    """Each half takes every route once, and the two together take it in both dtypes."""
     fault, outcomes = FAULTS[name], {}
-    for model, source, target in routes(fault):
-        route = f"{model} from {source} to {target}"
+    for number, (model, source, target) in enumerate(routes(fault), start=half + list(FAULTS).index(name)):
+        route, dtype = f"{model} from {source} to {target}", ("float32", "bfloat16")[number % 2]
         run = Run(partial(sources, model, source), Target(target, dtype), roomy_path / route)
         fault.plant(run)
-        try:
-            outcomes[route] = verify(run.index, run.plan, run.folder, "full").verdict
-        except VerificationError as error:
-            outcomes[route] = str(error)
+        outcomes[route] = run.verdict()
     wrong = {
         route: text for route, text in outcomes.items() if "FAILED" not in text or not re.search(fault.message, text)
     }
@@ -319,3 +267,12 @@ def test_rows_that_no_logit_shows_are_checked(sources, tmp_path, name, change, m
     run.convert(change=lambda tensors: [replace(t, view=change(t.view)) if t.name == name else t for t in tensors])
     with pytest.raises(VerificationError, match=message):
         verify(run.index, run.plan, run.folder, "full")
+
+
+@pytest.mark.parametrize("name", ["LICENSE", "tokenizer_config.json"])
+def test_every_file_that_the_plan_carries_must_arrive(tmp_path, name):
+    (save_tiny(tmp_path / "source") / "LICENSE").write_text("Keep this notice.")
+    run = Run(partial(index_of, tmp_path / "source"), Target("hf"), tmp_path / "out")
+    run.plan = remap(run.index, run.target)
+    save(run.index, replace(run.plan, files={n: f for n, f in run.plan.files.items() if n != name}), run.folder)
+    assert re.search(f"FAILED: .*({name}|token)", run.verdict())

@@ -70,6 +70,10 @@ def resized(rows, value=0.0, names=("lm_head.weight", "model.embed_tokens.weight
     return lambda tensors: tensors | {name: pad(tensors[name], (0, 0, 0, rows - 301), value=value) for name in names}
 
 
+def compiled(tensors):
+    return {f"_orig_mod.{name}": tensor for name, tensor in tensors.items()}
+
+
 def config(**fields):
     return lambda folder: edit_json(folder / "config.json", **fields)
 
@@ -102,6 +106,18 @@ DIFFERENCES = [
     ("hf", lambda at: rewrite_hf(at, resized(200, names=["lm_head.weight"])), "lm_head.weight has 200 rows"),
     ("hf", lambda at: rewrite_hf(at, lambda t: t | {"score.weight": torch.ones(2)}), "unexpected: score.weight"),
     ("hf", lambda at: rewrite_hf(at, lambda t: {k: t[k] for k in t if k != "lm_head.weight"}), "missing: lm_head"),
+    ("hf", lambda at: rewrite_hf(at, compiled), "transformers finds these tensors missing"),
+    ("hf", config(architectures=["LlamaForSequenceClassification"]), "architectures is"),
+    ("hf", config(dtype="float16"), "dtype is float16"),
+    ("hf", config(hidden_size="wide"), "transformers rejects"),
+    ("hf", config(model_type="unheard_of"), "no causal language model"),
+    ("hf", lambda at: edit_json(at / "tokenizer.json", decoder=None), "FAILED: .*(decod|tokenizer)"),
+    ("hf", lambda at: edit_json(at / "generation_config.json", eos_token_id=7), "stop|generation_config"),
+    ("hf", lambda at: (at / "generation_config.json").unlink(), "generation_config"),
+    ("litgpt", lambda at: rewrite_torch(at / "lit_model.pth", compiled), "missing"),
+    ("meta", lambda at: rewrite_torch(at / "consolidated.00.pth", compiled), "missing"),
+    ("gguf", gguf_keys({"llama.rope.scaling.type": "longrope"}), "longrope"),
+    ("gguf", gguf_keys({"llama.rope.freq_base": 10000}), "needs a value of type float"),
     ("litgpt", lit_config(name="Gemma-2b"), "name"),
     ("litgpt", lit_config(rope_adjustments="llama3"), "does not fit"),
     ("litgpt", lit_config(norm_1=False), "norm_1"),
@@ -128,11 +144,42 @@ def test_a_difference_exits_1_whatever_the_manifest_says(source, tmp_path, to, c
 
 @pytest.mark.parametrize(
     ("to", "change"),
-    [("hf", grown(0.0)), ("gguf", gguf_keys({"llama.attention.causal": True, "llama.expert_count": 0}))],
+    [
+        ("hf", grown(0.0)),
+        ("hf", config(sliding_window=5, norm_epsilon=1)),
+        ("gguf", gguf_keys({"llama.attention.causal": True, "llama.expert_count": 0})),
+    ],
 )
 def test_what_changes_nothing_passes(source, tmp_path, to, change):
     change(converted := convert(source, to, tmp_path / "out").folder)
     assert verify(source, converted)[0] == 0
+
+
+def test_a_row_that_overflowed_in_float16_fails_though_torch_rounds_it_so(source, tmp_path):
+    def with_a_large_value(tensors):
+        tensors["model.embed_tokens.weight"][298, 3] = 1e5
+        return tensors
+
+    rewrite_hf(source, with_a_large_value)
+    load_hf(source).half().save_pretrained(tmp_path / "converted")
+    status, output = verify(source, tmp_path / "converted")
+    assert status == 1 and "overflowed to infinity in model.embed_tokens.weight" in output
+
+
+def test_quantising_a_float16_copy_passes_and_is_named(source, tmp_path):
+    half = convert(source, "gguf", tmp_path / "half", dtype="float16", verify="none").folder
+    twice = convert(half, "gguf", tmp_path / "twice", dtype="q8_0", verify="none").folder
+    once = convert(source, "gguf", tmp_path / "once", dtype="q8_0", verify="none").folder
+    (status, output), (direct_status, direct_output) = verify(source, twice), verify(source, once)
+    assert (status, direct_status) == (0, 0)
+    assert "after a first rounding to float16" in output and "first rounding" not in direct_output
+
+
+def test_experts_may_be_fused_where_the_source_has_them_apart(tmp_path):
+    source = save_tiny(tmp_path / "source", "olmoe", num_experts=5, num_experts_per_tok=2)
+    load_hf(source).half().save_pretrained(tmp_path / "fused", save_original_format=False)
+    assert hf_tensors(source).keys() != hf_tensors(tmp_path / "fused").keys()
+    assert verify(source, tmp_path / "fused")[0] == 0
 
 
 @pytest.mark.parametrize(("model_type", "to"), [("llama", "hf"), ("gpt2", "hf"), ("gpt2", "gguf"), ("gpt2", "llmc")])
