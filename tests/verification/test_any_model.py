@@ -70,7 +70,7 @@ def test_a_value_head_and_a_mask_of_infinities_travel_and_are_compared(tmp_path)
 
 
 def test_a_model_that_cannot_run_in_bounded_memory_gets_the_storage_check_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy, "_MOST_VALUES_WHOLE", 500)  # less than its convolution has
+    monkeypatch.setattr(lazy, "_MOST_VALUES_WHOLE", 500)  # less than its state matrix has
     record = convert(save_tiny(tmp_path / "source", "mamba"), "hf", tmp_path / "out", dtype="float16").verification
-    assert re.match("passed the storage check only: .*conv1d.weight at once, which is too large", record.verdict)
+    assert re.match("passed the storage check only: .*A_log at once, which is too large", record.verdict)
     assert record.function is None and record.storage.values

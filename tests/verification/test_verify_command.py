@@ -17,7 +17,7 @@ from ckptflow.cli import main
 
 def verify(source, converted, *options):
     result = CliRunner().invoke(main, ["verify", str(source), str(converted), *options], catch_exceptions=False)
-    return result.exit_code, result.output
+    return result.exit_code, result.stdout if "--json" in options else result.output
 
 
 @pytest.fixture
