@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from hashlib import file_digest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,8 +100,17 @@ def load(tokenizer: Tokenizer) -> Contents:
     if gguf:
         return _read(dict(files), processor, gguf, tokenizer.scaled_rope)
     paths = filter(None, [*dict(files).values(), processor])
-    digests = tuple(xxhash.xxh3_128_digest(path.read_bytes()) for path in paths)
-    return _read_once(files, processor, digests, tokenizer.scaled_rope)
+    return _read_once(files, processor, tuple(map(_digest, paths)), tokenizer.scaled_rope)
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+
+
+def forget() -> None:
+    """Free the tokenizer that `load` keeps, which takes 100 MiB for 262,000 tokens."""
+    _read_once.cache_clear()
 
 
 @lru_cache(maxsize=1)

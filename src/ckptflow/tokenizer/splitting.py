@@ -42,12 +42,12 @@ _SPELLINGS = {
     r"\"": '"',
     r"\/": "/",
     r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])": _CONTRACTION,
-    r"'(?i:[sdmt]|ll|ve|re)": _CONTRACTION,
-    r"'(?:[sdmt]|ll|ve|re)": "'s|'t|'re|'ve|'m|'ll|'d",
+    r"'(?i:[sdmt]|ll|ve|re)|": f"{_CONTRACTION}|",
+    r"'(?:[sdmt]|ll|ve|re)|": "'s|'t|'re|'ve|'m|'ll|'d|",
     r"]?+\p{L}": r"]?\p{L}",
     r"]++[\r\n]*": r"]+[\r\n]*",
     r"\s*[\r\n]|": r"\s*[\r\n]+|",
-    r"\p{N}{1}": _DIGIT,
+    r"|\p{N}{1}|": f"|{_DIGIT}|",
 }
 
 

@@ -1,6 +1,7 @@
 """The text files of a tokenizer, as editors and Git on Windows may leave them."""
 
 from codecs import BOM_UTF8
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,17 @@ def plain(content: bytes) -> bytes:
     return content.replace(b"\r\n", b"\n") if b"\r" in content else content
 
 
+def _mapped(path: Path) -> mmap | bytes:
+    """A tokenizer.json may have 33 MB. Once freed, a mapping leaves the process, where a copy may stay in its heap."""
+    with path.open("rb") as file:
+        return mmap(file.fileno(), 0, access=ACCESS_READ) if path.stat().st_size else b""
+
+
+def is_plain(path: Path) -> bool:
+    content = _mapped(path)
+    return content[: len(BOM_UTF8)] != BOM_UTF8 and content.find(b"\r\n") < 0
+
+
 def damaged(path: Path | str, cause: object) -> InputError:
     return InputError(f"{path}: damaged tokenizer file ({cause}); fetch it again, or set `tokenizer` to another")
 
@@ -30,6 +42,9 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(plain(path.read_bytes()), type=kind)
+        content = memoryview(_mapped(path))
+        return msgspec.json.decode(
+            content[len(BOM_UTF8) :] if content[: len(BOM_UTF8)] == BOM_UTF8 else content, type=kind
+        )
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, error) from error

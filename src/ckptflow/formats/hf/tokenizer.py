@@ -24,7 +24,7 @@ from ckptflow.tokenizer.description import (
 from ckptflow.tokenizer.reading import Contents, load
 from ckptflow.tokenizer.side_files import DEFAULT_TEMPLATE, with_true_bos
 from ckptflow.tokenizer.splitting import RULES
-from ckptflow.tokenizer.text import plain
+from ckptflow.tokenizer.text import is_plain, plain
 from ckptflow.tokenizer.vocabulary import ADDED_TYPES, Vocabulary
 
 Files = dict[str, bytes | Copy]
@@ -106,11 +106,9 @@ def copies(tokenizer: Tokenizer) -> Files:
             public = generation.for_inference(stated) if name == GENERATION else with_true_bos(without_private(stated))
             if public != stated:
                 return to_json(public)
-        if name in tokenizer.copied or (name == MODEL and sentencepiece_model.detect(path)):
+        if name in tokenizer.copied or (name == MODEL and sentencepiece_model.detect(path)) or is_plain(path):
             return Copy(str(path))
-        content = path.read_bytes()
-        cleaned = plain(content)
-        return Copy(str(path)) if cleaned == content else cleaned
+        return plain(path.read_bytes())
 
     return {name: copy(name, Path(path)) for name, path in tokenizer.files.items()}
 

@@ -1,5 +1,6 @@
 """Opens both tokenizers, and decides what must be equal between them."""
 
+import filecmp
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from ckptflow.records.documents import read_mapping
 from ckptflow.records.privacy import without_private
 from ckptflow.tokenizer import Tokenizer
 from ckptflow.tokenizer import description as names
+from ckptflow.tokenizer.reading import forget
 from ckptflow.tokenizer.side_files import with_true_bos
 from ckptflow.tokenizer.text import plain
 from ckptflow.verification.tokenizer import folder, gguf, ids, programs
@@ -21,6 +23,7 @@ _DOCUMENTS = (names.CONFIG, names.SPECIAL_TOKENS, names.PROCESSOR_TEMPLATE, *nam
 
 
 def open_tokenizer(tokenizer: Tokenizer, reader: Callable[[Tokenizer], Reading | None] = folder.read) -> Opened:
+    forget()
     keys = gguf.read_keys(tokenizer.gguf) if tokenizer.gguf else {}
     reading = gguf.read(tokenizer.embedded_in, keys) if tokenizer.embedded_in else reader(tokenizer)
     return Opened(tokenizer, reading, {key: value for key, value in keys.items() if not isinstance(value, list)})
@@ -41,17 +44,22 @@ def _content(name: str, path: str) -> object:
     return {key: value for key, value in stated.items() if (name, key) != (names.GENERATION, "use_cache")}
 
 
+def _is_same(name: str, first: str, second: str) -> bool:
+    filecmp.clear_cache()  # it trusts sizes and times
+    return filecmp.cmp(first, second, shallow=False) or _content(name, first) == _content(name, second)
+
+
 def compare_copies(source: Tokenizer, converted: Mapping[str, str]) -> Iterator[str]:
     """For a tokenizer that we do not read, the content of its files is all there is to compare."""
     for name in [name for name in source.files if source.verbatim or name != names.GENERATION]:  # it may gain stops
         if name not in converted:
             yield f"the tokenizer's {name} is lost"
-        elif _content(name, source.files[name]) != _content(name, converted[name]):
+        elif not _is_same(name, source.files[name], converted[name]):
             yield f"the tokenizer's {name} differs from the source's"
 
 
-def _is_copy(source: Tokenizer, converted: Tokenizer) -> bool:
-    same_names = source.files.keys() - {names.GENERATION} == converted.files.keys() - {names.GENERATION}
+def _is_copy(source: Tokenizer, converted: Tokenizer, *may_gain: str) -> bool:
+    same_names = converted.files.keys() - source.files.keys() <= {names.GENERATION, *may_gain}
     return same_names and not (source.gguf or converted.gguf) and not any(compare_copies(source, converted.files))
 
 
@@ -60,7 +68,7 @@ def _compare(source: Tokenizer, converted: Tokenizer, rows: int, format: str) ->
         yield from map(Finding, compare_copies(source, converted.files))
         return
     converted = replace(converted, stated=names.merge_ids(converted.stated, rows=rows))
-    is_copy = format != "litgpt" and _is_copy(source, converted)
+    is_copy = format != "litgpt" and not source.processor and _is_copy(source, converted)
     expected = open_tokenizer(source)
     # A tokenizer.json that was built, and not copied, must be right for transformers without the flags.
     is_built = format == "hf" and names.JSON not in source.files
@@ -80,7 +88,12 @@ def _compare(source: Tokenizer, converted: Tokenizer, rows: int, format: str) ->
     elif not is_copy:
         findings = [*compare_roles(expected, found, rows), *_compare_contents(expected, found, rows, format)]
         yield from findings
-        if format == "hf" and converted.files and not found.is_bare and not any(f.fails for f in findings):
+        is_for_transformers = format == "hf" and converted.files and not found.is_bare
+        if (
+            is_for_transformers
+            and not any(f.fails for f in findings)
+            and not _is_copy(source, converted, names.TEMPLATE)
+        ):
             texts = [*ids.PROBES, *ids.added_texts(expected.reading, found.reading, rows, is_exact=True)]
             yield from programs.compare_in_transformers(source, converted, texts, expected.reading)
     if format == "litgpt" and names.PROMPT_STYLE in source.files:

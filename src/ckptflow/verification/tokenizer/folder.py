@@ -18,7 +18,7 @@ from ckptflow.tokenizer.tiktoken_model import STOPS, special_tokens
 from ckptflow.tokenizer.tokenizer_json import CLASS_RULES, END_OF_TEXT
 from ckptflow.tokenizer.vocabulary import SPACE, spell
 from ckptflow.verification.tokenizer.library import Definition, build, refusals_of_library
-from ckptflow.verification.tokenizer.reading import Added, Reading, between_added
+from ckptflow.verification.tokenizer.reading import Added, Reading, between_added, packed
 
 Files = Mapping[str, str]
 
@@ -131,7 +131,9 @@ def _tokenizer_json(path: Path, settings: Settings) -> Reading:
             ids = build({"model": model}).get_vocab()
         else:
             ids = model.pop("vocab")
-            merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in map(msgspec.json.decode, pairs)]
+            merges = packed(
+                pair if isinstance(pair, str) else " ".join(pair) for pair in map(msgspec.json.decode, pairs)
+            )
         del raw, parts, pairs
         added = _added(ids, [*sections.pop("added_tokens", []), *settings.tokens()])
         is_byte_level = _follow_flags(sections, settings)
@@ -159,7 +161,7 @@ def _follow_flags(sections: dict[str, Any], settings: Settings) -> bool:
 def _vocab_and_merges(files: Files, settings: Settings) -> Reading:
     ids = read_json(Path(files[names.VOCAB]), dict[str, int])
     lines = read_text(Path(files[names.MERGES])).split("\n")
-    merges = [line for line in lines if line and not line.startswith("#version")]
+    merges = packed(line for line in lines if line and not line.startswith("#version"))
     default = [{"content": END_OF_TEXT, "special": True}] if END_OF_TEXT in ids else []
     name = CLASS_RULES.get(str(settings.config.get("tokenizer_class") or "GPT2Tokenizer").removesuffix("Fast"))
     rule = RULES[name or "gpt-2"]

@@ -93,7 +93,7 @@ def compare_roles(source: Opened, converted: Opened, rows: int) -> Iterator[Find
     for role in ("bos", "eos", "pad"):
         named, found = source.reading.roles.get(role), converted.reading.roles.get(role)
         if named is not None and named < rows:
-            is_ordinary = source.reading.tokens[named] not in source.reading.added
+            is_ordinary = source.reading.tokens[named] not in source.reading.added  # transformers cannot name it
             is_optional = (
                 role == "pad"
                 or is_ordinary

@@ -15,7 +15,7 @@ from ckptflow.tokenizer.spaces import MARK_SPACES
 from ckptflow.tokenizer.splitting import OTHER_NAMES, RULES, split
 from ckptflow.tokenizer.vocabulary import SPACE, unspell
 from ckptflow.verification.tokenizer.library import Definition
-from ckptflow.verification.tokenizer.reading import Added, Reading, between_added
+from ckptflow.verification.tokenizer.reading import Added, Reading, between_added, packed
 
 _TYPE = gguf.TokenType
 _FILLER = re.compile(r"\[PAD\d+\]")
@@ -104,14 +104,15 @@ def _algorithm(path: str, keys: dict[str, Any], ids: dict[str, int], added: dict
         scores, prefix = keys.get("scores") or [0.0] * len(ids), " " if keys.get("add_space_prefix", True) else ""
         encode = between_added(added, lambda text: _join_by_score((prefix + text).replace(" ", SPACE), ids, scores))
         return Reading([], added, False, encode, str, scores=scores)
+    merges = packed(keys["merges"])
     if keys["model"] == "gemma4":
         model = {"type": "BPE", "byte_fallback": True}
         sections = {"normalizer": MARK_SPACES, "pre_tokenizer": split(r"[^\n]+|\n+"), "model": model}
-        return Definition(path, sections, ids, keys["merges"], added).reading(is_byte_level=False)
+        return Definition(path, sections, ids, merges, added).reading(is_byte_level=False)
     if (rule := RULES.get(keys.get("pre", ""))) is None:
-        return Reading([], added, True, None, str, merges=keys["merges"])
+        return Reading([], added, True, None, str, merges=merges)
     sections = {"pre_tokenizer": rule.pre_tokenizer(), "model": {"type": "BPE", "ignore_merges": rule.whole_words}}
-    return Definition(path, sections, ids, keys["merges"], added).reading(is_byte_level=True)
+    return Definition(path, sections, ids, merges, added).reading(is_byte_level=True)
 
 
 def _join_by_score(text: str, ids: dict[str, int], scores: list[float]) -> list[int]:

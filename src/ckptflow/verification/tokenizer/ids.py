@@ -96,7 +96,7 @@ def _words(reading: Reading) -> list[list[str]] | None:
 
 def _follows_a_known_rule(reading: Reading) -> bool:
     definitions = ({"pre_tokenizer": rule.pre_tokenizer()} for rule in set(RULES.values()))
-    return _words(reading) in (_words(Definition("", rule, {}, [], {}).reading(True)) for rule in definitions)
+    return _words(reading) in (_words(Definition("", rule, {}, "", {}).reading(True)) for rule in definitions)
 
 
 def compare_encoding(source: Reading, converted: Reading, texts: list[str]) -> Iterator[Finding]:

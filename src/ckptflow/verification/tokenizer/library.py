@@ -10,7 +10,7 @@ import tokenizers
 
 from ckptflow.tokenizer.text import damaged
 from ckptflow.tokenizer.vocabulary import BYTE_PIECES, MAX_TOKENS, SPACE
-from ckptflow.verification.tokenizer.reading import Added, Reading, by_id
+from ckptflow.verification.tokenizer.reading import Added, Reading, by_id, unpacked
 
 _NO_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 
@@ -42,7 +42,7 @@ class Definition:
         path: object,
         sections: dict[str, Any],
         ids: dict[str, int],
-        merges: list[str] | None,
+        merges: str | None,
         added: dict[str, Added],
     ) -> None:
         self.path, self.sections, self.ids, self.merges, self.added = path, sections, ids, merges, added
@@ -81,7 +81,7 @@ class Definition:
         # A word that is taken whole may have letters that are no tokens.
         words = [text.replace(" ", SPACE) for text in texts] if self.sections["model"].get("ignore_merges") else []
         occurring = self._occurring([*words, *("".join(encoding.tokens) for encoding in unmerged)])
-        merges = [merge for merge in self.merges if merge.replace(" ", "") in occurring]
+        merges = [merge for merge in unpacked(self.merges) if merge.replace(" ", "") in occurring]
         model = self.sections["model"] | {"vocab": letters | {t: self.ids[t] for t in occurring}, "merges": merges}
         return [encoding.ids for encoding in self._run(model, texts)]
 

@@ -1,8 +1,9 @@
 """A tokenizer as its program sees it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from io import StringIO
 from typing import Any, NamedTuple
 
 Encoder = Callable[[list[str]], list[list[int]]]
@@ -36,7 +37,7 @@ class Reading:
     encode: Encoder | None  # without BOS or EOS; None if we cannot reproduce how the text is split
     decode: Callable[[list[int]], str]
     split: Callable[[str], list[str]] | None = None  # into the words that are merged one by one
-    merges: list[str] | None = None
+    merges: str | None = None  # as `packed` joins them
     scores: list[float] | None = None
     before: tuple[int, ...] = ()  # the ids put around every text
     after: tuple[int, ...] = ()
@@ -45,6 +46,17 @@ class Reading:
     stops: tuple[int, ...] = ()  # those that the vocabulary's own file states
     stops_by_name: tuple[int, ...] = ()  # those that llama.cpp adds, knowing their text
     templates: dict[str, str] = field(default_factory=dict)
+
+
+def packed(merges: Iterable[str]) -> str:
+    """Half a million merges take 35 MiB as a list, and 10 as one text."""
+    text = StringIO(newline="")
+    text.writelines(f"{merge}\0" for merge in merges)
+    return text.getvalue()
+
+
+def unpacked(merges: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer("[^\0]+", merges))
 
 
 def by_id(ids: dict[str, int]) -> list[str | None]:
