@@ -38,6 +38,7 @@ def test_small_chunks_on_many_threads_give_the_same_bytes(tmp_path, monkeypatch,
     monkeypatch.setattr(assembly, "CHUNK_VALUES", 400)
     monkeypatch.setattr(assembly, "TRANSPOSED_CHUNK_VALUES", 7000)
     monkeypatch.setattr(reading, "WINDOW_BYTES", 3000)
+    monkeypatch.setattr(run, "QUEUED_VALUES", 200_000)
     monkeypatch.setattr(run, "COMPILE_ABOVE_VALUES", 0)
     split = ckptflow.convert(source, format, tmp_path / "split", dtype=dtype, threads=8, verify="none")
     assert folder_bytes(split.folder, ["manifest.json"]) == folder_bytes(plain.folder, ["manifest.json"])

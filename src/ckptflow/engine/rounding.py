@@ -38,8 +38,8 @@ class Encoder:
         self,
         stored: Mapping[str, Tensor],
         reader: Reader,
-        slice_values: int = SLICE_VALUES,
-        each: Callable[..., Iterable[Sequence[Array]]] = map,
+        slice_values: int,
+        each: Callable[..., Iterable[Sequence[Array]]],
     ) -> None:
         """`each` maps the quantiser over the slices of a chunk."""
         self._slice_values, self._each = min(slice_values, SLICE_VALUES), each

@@ -81,6 +81,17 @@ class _TensorWriter:
             spool.truncate(spool.seek(0))
 
 
+def _wait_for(queued: deque[tuple[Future[None], int]], values: int) -> int:
+    """Until that many are written, and returns how many were. Waking for each chunk would slow a plain copy."""
+    written, last = 0, None
+    while queued and written < values:
+        last, count = queued.popleft()
+        written += count
+    if last:
+        last.result()  # each chunk waits for the one before, and passes its error on
+    return written
+
+
 def _write_tensors(file: WeightFile, writer: _TensorWriter, encoder: Encoder, threads: int, done: Progress) -> None:
     def write_chunk(tensor: Planned, rows: range, is_last: bool, previous: Future[None] | None) -> None:
         parts = encoder.encode(tensor, rows) if rows else [b""]
@@ -96,14 +107,12 @@ def _write_tensors(file: WeightFile, writer: _TensorWriter, encoder: Encoder, th
             chunks = encoder.assembler.chunks(tensor.view, min(threads, MAX_COPYING_THREADS)) or [range(0)]
             for rows in chunks:
                 values = max(len(rows) * as_matrix(tensor.view.shape)[1], _SMALLEST_CHUNK_VALUES)
-                while queued and room < values:
-                    oldest, freed = queued.popleft()
-                    oldest.result()
-                    room += freed
+                if room < values:
+                    room += _wait_for(queued, max(values, QUEUED_VALUES // 2) - room)
                 last = pool.submit(write_chunk, tensor, rows, rows is chunks[-1], last)
                 queued.append((last, values))
                 room -= values
-        queued[-1][0].result()
+        _wait_for(queued, QUEUED_VALUES - room)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -126,9 +135,9 @@ def run(
     used = [stored[piece.tensor] for tensor in plan.tensors for piece in tensor.view.pieces]
     used += stored_parts(tuple(tensor.importance for tensor in plan.tensors))
     with Reader(used, _codec(plan, stored)) as reader, ThreadPoolExecutor(threads) as helpers:
-        encoder = Encoder(stored, reader)
-        if threads > MAX_COPYING_THREADS:  # there may be more threads than chunks, so they share each chunk's rows
-            encoder = Encoder(stored, reader, QUEUED_VALUES // threads, helpers.map)
+        # Many threads can outnumber the queued chunks, so they share each chunk's rows.
+        each = helpers.map if threads > MAX_COPYING_THREADS else map
+        encoder = Encoder(stored, reader, QUEUED_VALUES // 2 // threads, each)
         for file in plan.weights:
             workers = threads if _is_bound_by_arithmetic(file, stored) else min(threads, MAX_COPYING_THREADS)
             written[file.name] = _write_weights(file, folder, encoder, workers, done)
