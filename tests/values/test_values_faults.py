@@ -36,7 +36,7 @@ def test_a_layers_adapter_skipped(tmp_path, monkeypatch):
 
 
 def test_a_tie_kept_as_pefts_own_merge_keeps_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(peft._Adapter, "follow_tie", lambda _: None)
+    monkeypatch.setattr(peft, "follow_tie", lambda *_: None)
     assert_caught(adapter(tmp_path, {"tie_word_embeddings": True}, target_modules=["embed_tokens"]), tmp_path)
 
 
