@@ -225,6 +225,13 @@ def test_add_prefix_space_in_the_config_alone(bench, name, flag, target):
             bench.export(source, "gguf", 50_000)
 
 
+def test_tokenizer_model_is_rebuilt_without_the_prefix_that_the_config_switches_off(bench):
+    source = bench.source("golden")
+    bench.edit(source / "tokenizer_config.json", add_prefix_space=False)
+    expected = bench.auto_tokenizer(source)("it is").input_ids
+    assert sentencepiece_ids(bench.convert(source, "meta"), "it is") == expected
+
+
 def test_tokens_that_only_the_config_adds_or_names(bench):
     source, text = bench.source("gpt-2"), "a<tool>b! <mask><new>"
     listed = {"600": {"content": "<tool>", "special": False, "normalized": False}}

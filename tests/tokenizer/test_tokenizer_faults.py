@@ -124,6 +124,7 @@ def with_type(index, kind):
         ("smollm", {"token_type": with_type(300, 3)}, "changed"),
         ("smollm", {"token_type": with_type(300, 5)}, "id 300 is None"),
         ("smollm", {"general.sampling.temp": 0.7}, "sampling defaults differ"),
+        ("smollm", {"general.sampling.temp": 0.0}, "is greedy"),
         ("tiktoken", {"merges": lambda merges: merges[::-1]}, "token ids differ"),
         ("golden", {"scores": None}, "scores differ"),
         ("golden", {"add_space_prefix": False}, "token ids differ"),

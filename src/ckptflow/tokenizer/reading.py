@@ -105,7 +105,7 @@ def load(tokenizer: Tokenizer) -> Contents:
 
 def _digest(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+        return file_digest(file, xxhash.xxh3_128).digest()
 
 
 def forget() -> None:

@@ -68,8 +68,10 @@ def _normalizers(spec: Any) -> list[Step]:
 
 
 def write(vocabulary: Vocabulary, ids: TokenIds) -> bytes | None:
-    """The model of a BPE vocabulary that came from another kind of file; None if SentencePiece cannot express it."""
+    """The model of a plain BPE vocabulary of pieces; None for any other."""
     if vocabulary.scheme != "pieces" or vocabulary.obstacle or vocabulary.unknown is None:
+        return None
+    if vocabulary.unigram or vocabulary.normalizers:
         return None
     model = _parse(b"")
     for token, token_type, score in zip(vocabulary.tokens, vocabulary.types, vocabulary.all_scores(), strict=True):

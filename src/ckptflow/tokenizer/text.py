@@ -42,9 +42,8 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path, kind: type[T]) -> T:
     try:
-        content = memoryview(_mapped(path))
-        return msgspec.json.decode(
-            content[len(BOM_UTF8) :] if content[: len(BOM_UTF8)] == BOM_UTF8 else content, type=kind
-        )
+        content = _mapped(path)
+        start = len(BOM_UTF8) if content[: len(BOM_UTF8)] == BOM_UTF8 else 0
+        return msgspec.json.decode(memoryview(content)[start:], type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise damaged(path, error) from error

@@ -41,9 +41,14 @@ def export(index: Index) -> Export:
     if contents.vocabulary is None:
         return Export(files, notes=[absence(tokenizer)])
     # transformers would take the class from the architecture, and that one may build another tokenizer of the file.
-    is_guest = index.source.tokenizer_origin is not None or index.source.checkpoint.format != "hf"
-    is_at_home = contents.vocabulary.rule == "gpt-2" and index.model.architecture == "gpt2"
-    if is_guest and not is_at_home and JSON in files and not stated_config(tokenizer).get("tokenizer_class"):
+    is_from_elsewhere = index.source.tokenizer_origin is not None or index.source.checkpoint.format != "hf"
+    fits_default_class = contents.vocabulary.rule == "gpt-2" and index.model.architecture == "gpt2"
+    if (
+        is_from_elsewhere
+        and not fits_default_class
+        and JSON in files
+        and not stated_config(tokenizer).get("tokenizer_class")
+    ):
         files[CONFIG] = to_json(built_config(tokenizer, contents, contents.vocabulary))
     notes = [f"{clash}; transformers follows {JSON}, other programs the flag" for clash in contents.disagreements]
     if PROMPT_STYLE in files:

@@ -22,14 +22,10 @@ def export_model(index: Index, program: str, reads_tiktoken: bool) -> Export:
     if vocabulary is None:
         return Export(files, notes=[absence(tokenizer)])
     notes = rowless_notes(index, vocabulary)
-    if MODEL in files:
-        alone = model_alone(tokenizer)
+    alone = model_alone(tokenizer) if MODEL in files else None
+    if alone and alone.space_prefix == vocabulary.space_prefix:
         if (extra := tokenizer.size - len(alone.tokens)) > 0:
             notes.append(f"{program} will not know the {extra} added tokens that are not in {MODEL}")
-        if alone.space_prefix != vocabulary.space_prefix and (
-            model := sentencepiece_model.write(vocabulary, tokenizer.ids)
-        ):
-            files[MODEL] = model
     elif model := sentencepiece_model.write(vocabulary, tokenizer.ids):
         files[MODEL] = model
     elif reads_tiktoken and (model := tiktoken_model.write(vocabulary)):

@@ -130,6 +130,8 @@ def compare_settings(source: Opened, converted: Opened, format: str) -> Iterator
         yield Finding(f"the source's {GENERATION} is lost", bool(has_room))
     elif _is_greedy(expected) and _is_greedy(found):
         return
+    elif expected and _is_greedy(found):
+        yield Finding("sampling defaults differ from the source's: the converted model is greedy")
     elif shared := [name for name in SAMPLING if name in expected]:
         kept = [name for name in shared if name in found]
         if changed := [name for name in kept if not _is_close(expected[name], found[name])]:
