@@ -8,6 +8,7 @@ import transformers
 from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams
+from safetensors.torch import save_file
 from support.architectures import rows
 from support.mlx import MODELS, TOKENS, error_of
 from support.models import hf_logits, save_tiny
@@ -29,25 +30,31 @@ def compressed_by_the_library(source):
     return model
 
 
-def loaded(folder):
+def loaded(folder, attention=None):
     """As a user loads it, insisting that every key fits."""
-    model, info = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    auto = (
+        transformers.AutoModelForCausalLM
+        if config.get_text_config() is config
+        else transformers.AutoModelForImageTextToText
+    )
+    model, info = auto.from_pretrained(folder, output_loading_info=True, attn_implementation=attention)
     assert not any(info.values()), info
     return model
 
 
 def logits(model):
     with torch.no_grad():
-        return model(torch.as_tensor(TOKENS)[None]).logits[0].float()
+        return model(input_ids=torch.as_tensor(TOKENS)[None]).logits[0].float()
 
 
-def assert_loads_with_the_stored_values(result, folder):
+def assert_loads_with_the_stored_values(result, folder, verify="none"):
     """Without the rounding of activations, transformers must compute what it computes from the dequantised result."""
-    model = loaded(result)
+    model = loaded(result, "eager")  # the only one that caps its scores
     assert logits(model).isfinite().all()
     for module in model.modules():
         module.quantization_enabled = False
-    plain = convert(result, "hf", folder / "plain", dtype="float32", verify="none").folder
+    plain = convert(result, "hf", folder / "plain", dtype="float32", verify=verify).folder
     assert error_of(logits(model), hf_logits(plain)) < 1e-5
 
 
@@ -59,20 +66,32 @@ def test_the_values_and_the_function_are_compressed_tensors_own(dtype, saved, tm
     assert torch.equal(logits(loaded(result)), logits(expected))
 
 
-@pytest.mark.parametrize("name", ["qwen2", "granitemoe", "gpt_neox"])
+@pytest.mark.parametrize("name", ["qwen2_moe", "gpt_neox"])
 def test_transformers_loads_it(name, saved, tmp_path):
     result = convert(saved(name), "hf", tmp_path / "fp8", dtype="fp8", max_shard_size="300kB").folder
     assert_loads_with_the_stored_values(result, tmp_path)
 
 
-ONE_OF_EACH = {row.model_type: row for row in (*rows().values(), MODELS["codegen"]) if row.model_type != "gpt2"}
+def test_llama_4_has_its_experts_apart_in_fp8_and_fused_when_dequantised(tmp_path):
+    model_type, settings, _ = rows()["llama4, multimodal"]
+    result = convert(save_tiny(tmp_path / "source", model_type, **settings), "hf", tmp_path / "fp8", dtype="fp8").folder
+    assert "language_model.model.layers.1.feed_forward.experts.6.up_proj.weight_scale" in hf_tensors(result)
+    assert_loads_with_the_stored_values(result, tmp_path, verify="full")
+
+
+ONE_OF_EACH = {
+    " in ".join(filter(None, (row.model_type, row.settings.get("wrapper")))): row
+    for row in (*rows().values(), MODELS["codegen"])
+    if row.model_type != "gpt2"
+}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", ONE_OF_EACH.values(), ids=ONE_OF_EACH)
 def test_transformers_loads_every_architecture(row, tmp_path):
     source = save_tiny(tmp_path / "source", row.model_type, **row.settings)
-    assert_loads_with_the_stored_values(convert(source, "hf", tmp_path / "fp8", dtype="fp8").folder, tmp_path)
+    result = convert(source, "hf", tmp_path / "fp8", dtype="fp8", verify="tensors").folder
+    assert_loads_with_the_stored_values(result, tmp_path)
 
 
 def test_heads_embeddings_routers_and_fused_experts_stay_as_they_are(saved, tmp_path):
@@ -84,14 +103,21 @@ def test_heads_embeddings_routers_and_fused_experts_stay_as_they_are(saved, tmp_
     assert ckptflow.verify(saved("granitemoe"), result.folder, threads=1).passed
 
 
-def test_a_vision_tower_stays_as_it_is(tmp_path):
-    vision = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
-    text = MODELS["gemma3_text"].settings | {"vocab_size": 301, "num_key_value_heads": 2}
-    config = transformers.Gemma3Config(text_config=text, vision_config=vision | {"image_size": 28, "patch_size": 14})
-    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path / "source")
-    result = convert(tmp_path / "source", "hf", tmp_path / "fp8", dtype="fp8").folder
+def test_experts_are_quantised_and_a_vision_tower_and_routers_are_not(tmp_path):
+    model_type, settings, _ = rows()["qwen3_5_moe, multimodal"]
+    source = save_tiny(tmp_path / "source", model_type, **settings)
+    tensors = hf_tensors(source)
+    for owner in {name.partition(".experts.")[0] for name in tensors if ".experts.0." in name}:  # as it is published
+        gate, up, down = (
+            torch.stack([tensors.pop(f"{owner}.experts.{expert}.{matrix}_proj.weight") for expert in range(5)])
+            for matrix in ("gate", "up", "down")
+        )
+        tensors |= {f"{owner}.experts.gate_up_proj": torch.cat([gate, up], 1), f"{owner}.experts.down_proj": down}
+    save_file(tensors, source / "model.safetensors")
+    result = convert(source, "hf", tmp_path / "fp8", dtype="fp8").folder
     scaled = [name for name in hf_tensors(result) if name.endswith("weight_scale")]
-    assert len(scaled) == 4 * 7 and all("language_model" in name for name in scaled)
+    assert sum(".experts." in name for name in scaled) == 4 * 5 * 3
+    assert not [name for name in scaled if "visual" in name or name.endswith("gate.weight_scale")]
     assert_loads_with_the_stored_values(result, tmp_path)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support.mlx import MODELS, error_of, mlx_logits
+from support.mlx import MODELS, case, error_of, mlx_logits
 from support.models import SMOLLM2, hf_logits, save_tiny
 from support.routes import assert_same_bits, convert, hf_tensors, real_folder, roomy_path  # noqa: F401
 
@@ -20,8 +20,8 @@ from ckptflow import RefusalError
 
 mlx_lm = pytest.importorskip("mlx_lm", reason="MLX has no wheel for this platform")
 
-# Three and four have no common factor, so twelve architectures see every pair.
-CASES = list(zip(MODELS, cycle((4, 6, 8)), cycle(("bfloat16", "float16", "float32", "bfloat16"))))
+# Three and four have no common factor, so every pair occurs.
+CASES = list(map(case, MODELS, cycle((4, 6, 8)), cycle(("bfloat16", "float16", "float32", "bfloat16"))))
 
 
 def config_of(folder):

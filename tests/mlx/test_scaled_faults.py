@@ -9,6 +9,7 @@ from support.routes import convert, index_of
 
 from ckptflow import VerificationError
 from ckptflow.encodings import affine, fp8
+from ckptflow.plan.view import shift
 from ckptflow.records.settings import Target
 from ckptflow.stages.remap import remap
 from ckptflow.stages.save import save
@@ -64,6 +65,13 @@ def as_transformers_5_spells_it(config):
     config["rope_parameters"] = {"rope_type": "default", "rope_theta": config.pop("rope_theta")}
 
 
+def without_shifts(plan):
+    """Qwen3.5's norms as transformers holds them."""
+    (file,) = plan.weights
+    tensors = [replace(t, view=shift(t.view, -1)) if "input_layernorm" in t.name else t for t in file.tensors]
+    return replace(plan, weights=[replace(file, tensors=tensors)])
+
+
 def gate_for_up(name):
     return name.replace("gate_", "up_") if "gate_" in name else name.replace("up_", "gate_")
 
@@ -73,6 +81,7 @@ PLAN_FAULTS = {
     "lacks rope_theta": ("granite", "4bit", in_config(as_transformers_5_spells_it)),
     "sliding windows": ("gemma3_text", "4bit", in_config(lambda config: config.update(sliding_window_pattern=2))),
     "8 bits in groups of 64": ("llama", "4bit", in_config(lambda config: config["quantization"].update(bits=8))),
+    "layer 0": ("qwen3_5_text", "4bit", without_shifts),
     "gate_up_proj": ("granitemoe", "4bit", in_names(gate_for_up)),
     "mlx-lm has no place for": ("gptj", "4bit", in_names(lambda name: name.replace("model.", "transformer."))),
     "does not ignore lm_head": ("qwen2", "fp8", in_config(lambda config: config["quantization_config"].pop("ignore"))),

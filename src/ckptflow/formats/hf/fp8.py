@@ -1,7 +1,8 @@
 """compressed-tensors' FP8_DYNAMIC: which tensors are quantised, and the config that tells a loader so."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
 from math import prod
 
 from msgspec.structs import replace
@@ -22,7 +23,10 @@ _SCHEME = {
     "output_activations": None,
     "format": "float-quantized",
 }
-_IN_A_LAYER = re.compile(r"\d+\.(?!router)")  # of canonical names
+_IN_A_LAYER = re.compile(r"\d+\.(?!router|shared\.router)")  # of canonical names
+_FUSED_EXPERTS = re.compile(r"(?P<owner>.*layers\.(?P<layer>\d+)\..*experts)\.(?P<matrices>gate_up|down)_proj")
+# These may be saved with their experts fused, but transformers loads FP8 experts for them from a matrix for each.
+_TAKE_EXPERTS_APART = ("qwen3_5_moe", "qwen3_5_moe_text", "llama4", "llama4_text")
 
 
 def _sources(views: Iterable[View]) -> set[str]:
@@ -33,11 +37,22 @@ def _is_matrix(tensor: Planned) -> bool:
     return len(tensor.view.shape) == 2 and tensor.name.endswith(".weight")
 
 
+def _with_experts_apart(model: Model, tensors: list[Planned]) -> Iterator[Planned]:
+    assert model.spec
+    in_spec = _sources(model.tensors.values())
+    for tensor in tensors:
+        if not (match := _FUSED_EXPERTS.fullmatch(tensor.name)) or not _sources([tensor.view]) <= in_spec:
+            yield tensor
+            continue
+        for expert, matrix in product(range(model.spec.experts.count), match["matrices"].split("_")):
+            view = model.tensors[f"{match['layer']}.experts.{expert}.{matrix}.weight"]
+            yield replace(tensor, name=f"{match['owner']}.{expert}.{matrix}_proj.weight", view=view)
+
+
 def _linear_layers(model: Model, tensors: list[Planned]) -> set[str]:
-    """The text model's, without its head, routers and the gate of a shared expert, which is one row."""
+    """The text model's, without its head and routers."""
     in_layers = _sources(view for name, view in model.tensors.items() if _IN_A_LAYER.match(name))
-    matrices = (tensor for tensor in tensors if _is_matrix(tensor) and tensor.view.shape[0] > 1)
-    return {tensor.name for tensor in matrices if _sources([tensor.view]) <= in_layers}
+    return {tensor.name for tensor in tensors if _is_matrix(tensor) and _sources([tensor.view]) <= in_layers}
 
 
 def _ignored(name: str, is_in_spec: bool) -> str:
@@ -70,15 +85,19 @@ def _note_on_fused_experts(model: Model, tensors: list[Planned]) -> list[str]:
     if not (share := sum(prod(view.shape) for view in fused) / sum(prod(tensor.view.shape) for tensor in tensors)):
         return []
     return [
-        f"the experts, {share:.0%} of the weights, are not quantised: they are stored fused, "
-        "and transformers loads FP8 experts only from a matrix for each"
+        f"the experts, {share:.0%} of the weights, are not quantised: "
+        "transformers loads this architecture's experts only fused, and then without scales"
     ]
 
 
-def quantised(index: Index, tensors: list[Planned], scale_dtype: str) -> tuple[list[Planned], Config, list[str]]:
+def quantised(
+    index: Index, config: Config, tensors: list[Planned], scale_dtype: str
+) -> tuple[list[Planned], Config, list[str]]:
     """The tensors with their linear layers in FP8, the `quantization_config` for them, and notes."""
     _refuse_without_linear_layers(index)
     model = index.model
+    if config["model_type"] in _TAKE_EXPERTS_APART:
+        tensors = list(_with_experts_apart(model, tensors))
     linear, in_spec = _linear_layers(model, tensors), _sources(model.tensors.values())
     kept = (tensor for tensor in tensors if _is_matrix(tensor) and tensor.name not in linear)
     ignored = {_ignored(tensor.name, _sources([tensor.view]) <= in_spec) for tensor in kept}

@@ -10,6 +10,7 @@ from ckptflow.architectures.gptj import GPTJ
 from ckptflow.bindings.fitting import fit
 from ckptflow.bindings.keys import Config
 from ckptflow.containers.dtypes import FLOATS
+from ckptflow.containers.state_dict import bare
 from ckptflow.encodings.entries import FP8
 from ckptflow.formats.hf import codegen, folder, fp8
 from ckptflow.formats.hf.config import config_for, dump_config, loading_dtype
@@ -25,6 +26,8 @@ from ckptflow.spec import Spec
 _HELD = (*FLOATS, "float64")
 # Masks and clipping bounds may be infinite, or too large for a cast, and are no sign of a diverged run.
 _NOT_A_WEIGHT = re.compile(r"(mask|masked_bias|(^|\.)(attn|attention)\.bias|inv_freq|_min|_max)$")
+# transformers loads these only from a quantised checkpoint, so a dequantised one needs them fused again.
+_LLAMA4_EXPERT = re.compile(r"(?P<prefix>.*)layers\.\d+\.feed_forward\.experts\.\d+\.(gate|up|down)_proj\.")
 
 
 def _by_table(index: Index, spec: Spec, source: Config) -> tuple[dict[str, View], Config]:
@@ -38,10 +41,16 @@ def _by_table(index: Index, spec: Spec, source: Config) -> tuple[dict[str, View]
 
 def _as_named(model: Model) -> dict[str, View]:
     packed = set(model.packed.tensors.values() if model.packed else ())
-    return {name: whole(name, model.stored[name].shape) for name in sorted(model.stored.keys() - packed)}
+    views = {name: whole(name, model.stored[name].shape) for name in sorted(model.stored.keys() - packed)}
+    apart = {name: match for name in views if (match := _LLAMA4_EXPERT.match(name))}
+    if not (apart and model.spec):
+        return views
+    prefix, by_table = next(iter(apart.values()))["prefix"], layout(model.spec).pack(model.tensors)
+    fused = {prefix + bare(name): view for name, view in by_table.items() if ".experts." in name}
+    return {name: view for name, view in views.items() if name not in apart} | fused
 
 
-def in_floats(model: Model, views: dict[str, View], config: Config, target: Target) -> list[Planned]:
+def _planned(model: Model, views: dict[str, View], config: Config, target: Target) -> list[Planned]:
     stays_wide, native = kept_in_float32(config, target.dtype), replace(target, dtype="native")
     tensors = []
     for name, view in views.items():
@@ -78,9 +87,9 @@ def write(index: Index, target: Target) -> Plan:
     else:
         by_table = spec if model.is_whole or not is_copy else None
         views, config = _by_table(index, by_table, config) if by_table else (_as_named(model), config)
-        tensors = in_floats(model, views, config, replace(target, dtype=dtype))
+        tensors = _planned(model, views, config, replace(target, dtype=dtype))
     if target.dtype == FP8:
-        tensors, settings, notes = fp8.quantised(index, tensors, dtype)
+        tensors, settings, notes = fp8.quantised(index, config, tensors, dtype)
         config |= {"quantization_config": settings}
     weights, files = folder.shard(tensors, target.max_shard_size)
     config_file = dump_config(config, loading_dtype(config, tensors, dtype))

@@ -7,15 +7,11 @@ from typing import NamedTuple
 from ckptflow.architectures import ARCHITECTURES, Architecture
 from ckptflow.bindings import Binding, Only
 from ckptflow.formats.hf.tensors import usual_rows
-from ckptflow.formats.mlx.rope import YARN_AS_MLX_LM_HAS_IT
+from ckptflow.formats.mlx.rope import TRUNCATED_YARN, YARN_AMPLITUDE
+from ckptflow.formats.mlx.tensors import STACKED_EXPERTS
 from ckptflow.plan.layout import Layout, Row
-from ckptflow.spec import Spec, names
-
-_STACKED_EXPERTS = (
-    Row("model.layers.{i}.mlp.switch_mlp.gate_proj.*", names.EXPERT_GATE),
-    Row("model.layers.{i}.mlp.switch_mlp.up_proj.*", names.EXPERT_UP),
-    Row("model.layers.{i}.mlp.switch_mlp.down_proj.*", names.EXPERT_DOWN),
-)
+from ckptflow.plan.ops import leaves
+from ckptflow.spec import Spec
 
 
 class ModelFile(NamedTuple):
@@ -35,13 +31,13 @@ class ModelFile(NamedTuple):
     def binding(self) -> Binding:
         """No model file reads the key for the activation."""
         hf = self.architecture.hf
-        usual = Binding("", YARN_AS_MLX_LM_HAS_IT, without=[hf.key_for("mlp.activation") or ""])
+        usual = Binding("", TRUNCATED_YARN, YARN_AMPLITUDE, without=[hf.key_for("mlp.activation") or ""])
         return self.differences.after(usual.after(hf))
 
     @property
     def source_binding(self) -> Binding:
         """mlx-lm copies a config as it is, so a source's means what it means to transformers."""
-        own_keys = Only("rope_traditional", False), Only("model_file")
+        own_keys = Only("rope_traditional", self.architecture.start.get("rope.interleaved", False)), Only("model_file")
         return Binding("", *own_keys).after(self.architecture.hf)
 
     def _renamed(self, row: Row) -> Row:
@@ -50,6 +46,8 @@ class ModelFile(NamedTuple):
         return row
 
     def layout(self, spec: Spec) -> Layout:
-        binding = self.binding
-        rows = (*_STACKED_EXPERTS, *binding.rows(spec), *usual_rows(spec))
-        return Layout(spec, map(self._renamed, rows), "|".join(binding.buffers))
+        """A row hides later ones of its name, so that a tensor which mlx-lm has not rearranged is refused."""
+        binding, rows = self.binding, dict[tuple[str, ...], Row]()
+        for row in map(self._renamed, (*STACKED_EXPERTS, *binding.rows(spec), *usual_rows(spec))):
+            rows.setdefault((row.name, *leaves(row.holds)), row)
+        return Layout(spec, rows.values(), "|".join(binding.buffers))

@@ -42,6 +42,9 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
     spec = read_whole_spec(path, model_file.source_binding, config, model_file.architecture.start)
     tower = TEXT_TOWER if any(name.startswith(TEXT_TOWER) for name in stored) else ""
     names = {bare(name.removeprefix(tower)): name for name in stored if name.startswith(tower)}
+    has_other_towers, unused = len(names) < len(stored), model_file.source_binding.left_patterns(spec)
+    left = {key: note for key in names for pattern, note in unused if pattern.fullmatch(key)}
+    names = {key: name for key, name in names.items() if key not in left}
     # Several model files tie the head unless the config says not to, or if none is stored.
     has_head = not names.keys().isdisjoint(("lm_head.weight", "embed_out.weight"))
     said_to_be_tied = spec.tied and has_head
@@ -58,5 +61,5 @@ def read(checkpoint: Checkpoint, overrides: Overrides) -> Model:
         description=family_of(spec),
         may_be_tied=said_to_be_tied,
         said_to_be_tied=said_to_be_tied,
-        notes=[*contents.notes, *[TEXT_ONLY] * (len(names) < len(stored))],
+        notes=[*contents.notes, *[TEXT_ONLY] * has_other_towers, *filter(None, dict.fromkeys(left.values()))],
     )

@@ -1,35 +1,52 @@
-"""RoPE scaling, where mlx-lm reads it otherwise than transformers does."""
+"""RoPE, where mlx-lm reads it otherwise than transformers does."""
 
 from math import log
 
-from ckptflow.bindings import Require
+import msgspec
+
+from ckptflow.bindings import Fixed, Require
+from ckptflow.bindings.hf_rope import SHARE, Rope
 from ckptflow.bindings.keys import Config
 from ckptflow.spec import Settings
-from ckptflow.spec.rope import Yarn
+from ckptflow.spec.rope import Yarn, yarn_mscale
 
 
-def _unheld_yarn(settings: Settings) -> str | None:
-    for yarn in (settings["rope.scaling"], settings["local_rope.scaling"]):
-        if isinstance(yarn, Yarn) and not yarn.truncate:
-            return "rope_scaling has truncate false, but the format always rounds the ends of YaRN's ramp"
-        if isinstance(yarn, Yarn) and yarn.factor <= 1 and yarn.attention_factor not in (None, 1):
-            return "rope_scaling has an attention_factor, which the format lacks unless the factor is above 1"
+def _yarns(settings: Settings) -> list[Yarn]:
+    return [found for path in ("rope.scaling", "local_rope.scaling") if isinstance(found := settings[path], Yarn)]
+
+
+def _whole_ramp(settings: Settings) -> str | None:
+    if not all(yarn.truncate for yarn in _yarns(settings)):
+        return "rope_scaling has truncate false, but the format always rounds the ends of yarn's ramp"
     return None
 
 
-YARN_AS_MLX_LM_HAS_IT = Require("yarn", _unheld_yarn)
+def _reachable_amplitude(settings: Settings) -> str | None:
+    if any(yarn.factor <= 1 and yarn.amplitude != 1 for yarn in _yarns(settings)):
+        return "rope_scaling has an attention_factor, which the format lacks unless the factor is above 1"
+    return None
 
 
-def for_both_programs(scaling: Config) -> Config:
-    """The same function in mlx-lm and in transformers.
+TRUNCATED_YARN = Require("truncate", _whole_ramp)
+YARN_AMPLITUDE = Require("attention_factor", _reachable_amplitude)
+UNSCALED_ROPE = Fixed("rope.scaling", None)
 
-    mlx-lm ignores `attention_factor`, and obeys `mscale` or `mscale_all_dim` alone, where transformers needs both.
-    """
-    scaling = scaling | {"type": scaling["rope_type"]}  # some model files know only the older key
-    has_both = scaling.get("mscale") and scaling.get("mscale_all_dim")
-    if scaling["type"] != "yarn" or (has_both and "attention_factor" not in scaling):
-        return scaling
-    scaling = {key: value for key, value in scaling.items() if not key.startswith("mscale")}
-    if "attention_factor" in scaling and scaling["factor"] > 1:
-        scaling["mscale"] = (scaling["attention_factor"] - 1) / (0.1 * log(scaling["factor"]))
-    return scaling
+
+class RopeParameters(Rope):
+    """For a model file that knows only transformers 5's spelling."""
+
+    def write(self, settings: Settings) -> Config:
+        config = super().write(settings)
+        scaling = config.pop("rope_scaling") or {"rope_type": "default"}
+        return {"rope_parameters": scaling | {key: config[key] for key in ("rope_theta", SHARE)}}
+
+
+def for_both_programs(fields: Config) -> Config:
+    """With each yarn in it respelled. mlx-lm ignores `attention_factor`, and obeys either mscale by itself."""
+    fields = {key: for_both_programs(value) if isinstance(value, dict) else value for key, value in fields.items()}
+    if fields.get("rope_type") != "yarn" or (yarn := msgspec.convert(fields, Yarn)).factor <= 1:
+        return fields
+    divisor = yarn_mscale(yarn.factor, yarn.mscale_all_dim or 0)
+    if yarn.amplitude == yarn_mscale(yarn.factor, fields.get("mscale", 1)) / divisor:
+        return fields
+    return fields | {"mscale": (yarn.amplitude * divisor - 1) / (0.1 * log(yarn.factor))}

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from ckptflow.bindings.fitting import fit
+from ckptflow.bindings.fitting import Fit, fit
 from ckptflow.bindings.keys import Config, recorded
 from ckptflow.containers.dtypes import FLOATS
 from ckptflow.encodings.entries import AFFINE_BITS, AFFINE_GROUP
@@ -18,27 +18,45 @@ from ckptflow.formats.mlx.model_file import ModelFile
 from ckptflow.formats.mlx.model_files import MODEL_FILES
 from ckptflow.formats.mlx.reading import TEXT_TOWER
 from ckptflow.formats.mlx.rope import for_both_programs
-from ckptflow.plan.index import Index
+from ckptflow.plan.index import Index, Model
 from ckptflow.plan.output import Plan, Planned
-from ckptflow.plan.precision import notes_on_rounding_twice, with_dtypes
+from ckptflow.plan.precision import common_dtype, notes_on_rounding_twice
+from ckptflow.plan.view import View
 from ckptflow.records.settings import Target
-from ckptflow.spec import Spec
+from ckptflow.spec.settings import changed
 
 # No other key of the source's config is carried: mlx-lm obeys some, such as `layer_types`, that a class ignores.
 _ABOUT_TOKENS = re.compile(r".*_token_id|tokenizer_class|transformers_version")
+_NEVER_CAST = (".A_log", ".e_score_correction_bias")  # mlx-lm uses them in float32
 
 
-def _config(index: Index, model_file: ModelFile, held: Spec, source: Config) -> Config:
+def _config(index: Index, model_file: ModelFile, fitted: Fit, source: Config) -> Config:
     """It says the same to transformers and to mlx-lm."""
+    held, wanted = fitted.held, fitted.wanted
     source = codegen.repacked_config(source, held.architecture)
     carried = {key: value for key, value in source.items() if _ABOUT_TOKENS.fullmatch(key) or key == "model_type"}
-    config = config_for(held, carried, index.tokenizer.ids) | recorded(model_file.binding.write(held))
-    if scaling := config.get("rope_scaling"):
-        config["rope_scaling"] = for_both_programs(scaling)
+    # Where mlx-lm has no window, the source's hides nothing, but transformers' class may need to be given it.
+    windowed = changed(held, {"attention.window": wanted.attention.window, "layer_types": wanted.layer_types})
+    config = config_for(windowed, carried, index.tokenizer.ids) | recorded(model_file.binding.write(held))
+    config = for_both_programs(config)
     if not model_file.is_wrapped:
         return config
     shared = {key: value for key, value in config.items() if _ABOUT_TOKENS.fullmatch(key)}
     return shared | {"model_type": next(iter(model_file.architecture.wrappers)), "text_config": config}
+
+
+def _in_floats(model: Model, views: dict[str, View], target: Target) -> list[Planned]:
+    native = replace(target, dtype="native")
+    return [
+        Planned(name, common_dtype(model, [view], native if name.endswith(_NEVER_CAST) else target, FLOATS), view)
+        for name, view in views.items()
+    ]
+
+
+def _note_on_mixed_dtypes(tensors: list[Planned]) -> list[str]:
+    if len({tensor.dtype for tensor in tensors if not tensor.name.endswith(_NEVER_CAST)}) == 1:
+        return []
+    return ["`native` gives several dtypes here, so mlx-lm computes in float32; bfloat16 or float16 runs faster"]
 
 
 def _module(tensor: Planned) -> str:
@@ -83,9 +101,10 @@ def write(index: Index, target: Target) -> Plan:
     fitted = fit(replace(spec_of(index), architecture=architecture.name), binding, architecture.start)
     views = model_file.layout(fitted.held).pack(fitted.tensors(model.tensors))
     views = {TEXT_TOWER * model_file.is_wrapped + name: view for name, view in views.items()}
-    config, notes = _config(index, model_file, fitted.held, source), binding.notes(fitted.held)
+    config, notes = _config(index, model_file, fitted, source), binding.notes(fitted.held)
     dtype = dtype_beside_quantised(model, source) if target.dtype in AFFINE_BITS else target.dtype
-    tensors = with_dtypes(model, views, replace(target, dtype=dtype), FLOATS)
+    tensors = _in_floats(model, views, replace(target, dtype=dtype))
+    notes += _note_on_mixed_dtypes(tensors)
     if target.dtype in AFFINE_BITS:
         tensors, keys, on_quantising = _quantised(index, model_file, tensors, target.dtype)
         config, notes = config | keys, notes + on_quantising

@@ -7,7 +7,8 @@ from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.quantised import joined
 from ckptflow.verification.readings.base import Opened, Opening, Reading, with_unpaired_rope
 from ckptflow.verification.readings.hf import read_config
-from ckptflow.verification.readings.mlx.models import MODELS, WRAPPERS, Config, Model
+from ckptflow.verification.readings.mlx.arguments import Config, required, with_rope_parameters
+from ckptflow.verification.readings.mlx.models import MODELS, WRAPPERS
 from ckptflow.verification.readings.mlx.weights import for_transformers
 from ckptflow.verification.training import open_source
 from ckptflow.verification.weight import Weights
@@ -20,7 +21,8 @@ def _text_model(config: Config) -> tuple[str, Config]:
     """Its model_type in transformers, and its part of the config."""
     model_type = config.get("model_type")
     if model_type in WRAPPERS:
-        return WRAPPERS[model_type].text_type, config.get("text_config") or config
+        text, types = config.get("text_config") or config, WRAPPERS[model_type].text_types
+        return text["model_type"] if text.get("model_type") in types else types[0], text
     if model_type not in MODELS:
         raise MismatchError(f"ckptflow cannot tell how mlx-lm runs a model whose model_type is {model_type!r}")
     return model_type, config
@@ -39,42 +41,18 @@ def _as_source(model_type: str, config: Config, weights: Weights) -> Reading:
     return Reading(config, for_transformers(weights, MODELS[model_type].sanitised))
 
 
-def _rope_scaling(stated: Config | None) -> Config | None:
-    """As `initialize_rope` takes it."""
-    kind = stated and (stated.get("type") or stated.get("rope_type"))
-    if not stated or kind in (None, "default", "mrope"):
-        return None
-    defaults: dict[str, Config] = {
-        "linear": {},
-        "dynamic": {},
-        "proportional": {"partial_rotary_factor": 1.0, "factor": 1.0},
-        "llama3": {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192},
-        "yarn": {"original_max_position_embeddings": 4096, "beta_fast": 32, "beta_slow": 1},
-    }
-    if kind not in defaults:
-        raise MismatchError(f"mlx-lm does not compute rope_scaling of the type {kind} as transformers does")
-    scaling = defaults[kind] | {key: stated[key] for key in ("factor", *defaults[kind]) if key in stated}
-    if kind == "yarn":  # 1e-30 stands for 0, at which transformers would ignore both
-        scaling |= {"mscale": stated.get("mscale", 1) or 1e-30, "mscale_all_dim": stated.get("mscale_all_dim") or 1e-30}
-    return scaling | {"rope_type": kind}
-
-
-def _arguments(model: Model, stated: Config) -> Config:
-    if missing := [key for key in model.required.split() if key not in stated]:
-        raise MismatchError(f"config.json lacks {', '.join(missing)}, without which mlx-lm cannot load it")
-    return model.defaults | {key: stated[key] for key in (*model.required.split(), *model.defaults) if key in stated}
-
-
 def _as_result(model_type: str, stated: Config, weights: Weights) -> Reading:
     model, weights = MODELS[model_type], _text_tower(weights)
     if strays := [name for name in weights if not name.startswith(("model.", "lm_head."))]:
         raise MismatchError(f"mlx-lm has no place for {strays[0]}")
-    config: Config = {"model_type": model_type, "pad_token_id": None} | _arguments(model, stated)
-    if "max_position_embeddings" in stated:  # most model files have no limit, and take this one as advice
+    config = {key: stated.get(key, default) for key, default in model.defaults.items()}
+    config |= required(stated, *model.required.split()) | {"model_type": model_type, "pad_token_id": None}
+    if "max_position_embeddings" in stated:  # most model files have no limit, so this one is only advice
         config.setdefault("max_position_embeddings", stated["max_position_embeddings"])
-    config |= model.computed(config, stated, weights) | model.fixed
-    if "rope_scaling" in config:
-        config["rope_scaling"] = _rope_scaling(config["rope_scaling"])
+    computed = model.computed(config, stated, weights)  # which takes out the arguments that it uses up
+    config = with_rope_parameters(config | computed)
+    if config.get("head_dim", 0) is None:
+        del config["head_dim"]
     if config.get("tie_word_embeddings"):
         weights = {name: weight for name, weight in weights.items() if name != _HEADS[0]}
     weights = for_transformers(weights, model.sanitised)

@@ -3,9 +3,14 @@
 import re
 from collections.abc import Callable
 
+from torch import Tensor
+
+from ckptflow.containers.stored import as_matrix
 from ckptflow.verification import shaping
+from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.readings.base import changed, required
-from ckptflow.verification.weight import Weights
+from ckptflow.verification.readings.experts import transposed_experts
+from ckptflow.verification.weight import Weight, Weights
 
 _EXPERTS = re.compile(r"(?P<owner>.+)\.switch_mlp\.(?P<matrix>gate|up|down)_proj\.weight")
 
@@ -29,6 +34,52 @@ def gpt2(weights: Weights) -> Weights:
 def gpt_neox(weights: Weights) -> Weights:
     weights = _substituted(_substituted(weights, r"^model\.h\.", "model.layers."), r"^model\.(?=embed_out)", "")
     return _substituted(weights, r"^model\.", "gpt_neox.")
+
+
+def _channels_first(kernel: Weight) -> Weight:
+    if kernel.shape[2:] != (1,):
+        raise MismatchError(f"a convolution's kernel has shape {list(kernel.shape)}, not MLX's [channels, taps, 1]")
+    return shaping.reshaped(kernel, kernel.shape[0], 1, kernel.shape[1])
+
+
+def lfm2(weights: Weights) -> Weights:
+    return changed(weights, r"conv\.weight$", _channels_first)
+
+
+def qwen_hybrid(weights: Weights) -> Weights:
+    shifted = r"(\.input_layernorm|\.post_attention_layernorm|model\.norm|\.[qk]_norm)\.weight$"
+    weights = changed(weights, shifted, lambda weight: shaping.mapped(weight, lambda values: values - 1))
+    return changed(weights, r"conv1d\.weight$", _channels_first)
+
+
+def gemma4(weights: Weights) -> Weights:
+    return _substituted(weights, r"\.experts\.switch_glu\.", ".switch_mlp.")
+
+
+def deepseek(weights: Weights) -> Weights:
+    """Each head's share of `kv_b_proj` is two matrices, of which the keys' is transposed."""
+    found = dict(weights)
+    for owner in (name.removesuffix("embed_q.weight") for name in weights if name.endswith(".embed_q.weight")):
+        keys, values = found.pop(f"{owner}embed_q.weight"), required(found, f"{owner}unembed_out.weight")
+        heads = shaping.fused_experts(shaping.transposed(keys), values)
+        found[f"{owner}kv_b_proj.weight"] = shaping.reshaped(heads, *as_matrix(heads.shape))
+        del found[f"{owner}unembed_out.weight"]
+    return found
+
+
+def _alternating(gate: Weight, up: Weight) -> Weight:
+    def order(rows: Tensor) -> Tensor:
+        return rows.view(2, -1).T
+
+    if len(gate.shape) == 2:
+        return shaping.columns_reordered(shaping.side_by_side([gate, up]), order)
+    return shaping.stacked(
+        [shaping.reordered(both, order) for both in shaping.experts(shaping.fused_experts(gate, up))]
+    )
+
+
+def gpt_oss(weights: Weights) -> Weights:
+    return transposed_experts(weights, _alternating)
 
 
 def for_transformers(weights: Weights, undo: Callable[[Weights], Weights]) -> Weights:
