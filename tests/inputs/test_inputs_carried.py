@@ -30,7 +30,7 @@ BELONGING = {
     "README.md": CARD,
     "voices.pt": b"\x80small",
     "model-mtp.safetensors": b"\x80",
-    "helper.py": b"x = 1\n",
+    "sampler.py": b"x = 1\n",
     "assets/deep/logo.png": b"\x89PNG",
 }
 NEEDLESS = [
@@ -104,7 +104,7 @@ def test_other_formats_take_the_licence_and_name_the_rest(source, tmp_path, form
     result = convert(put(source, LEGAL | BELONGING), format, tmp_path / "out")
     assert {name: data for name, data in folder_bytes(result.folder).items() if name in LEGAL | BELONGING} == LEGAL
     assert any(
-        "assets/deep/logo.png, helper.py, model-mtp.safetensors, voices.pt" in note for note in result.manifest.notes
+        "assets/deep/logo.png, model-mtp.safetensors, sampler.py, voices.pt" in note for note in result.manifest.notes
     )
     assert (
         folder_bytes(convert(result.folder, "hf", tmp_path / "back", overrides={"context": 200}).folder).items()

@@ -15,7 +15,6 @@ from ckptflow.records.documents import MAX_DOCUMENT_BYTES
 from ckptflow.records.privacy import holds_token, is_model_text, prose_without_paths, without_private, without_secrets
 from ckptflow.records.settings import Target
 
-_BUNDLED = re.compile(r".*\.py|\w*processor_config\.json")
 _QUANTISER_SETTINGS = re.compile(r"(hf_)?quant(ize|ization)?_config\.json|quant_log\.csv|recipe\.yaml")
 _PROSE = re.compile(r".*\.(md|rst|txt|html?|sh|ipynb)")
 _MOST_NAMES = 20
@@ -23,11 +22,10 @@ _MOST_NAMES = 20
 
 def carry(index: Index, target: Target) -> tuple[dict[str, bytes | Copy], list[str]]:
     checkpoint = index.source.checkpoint
-    candidates = checkpoint.extras | {n: path for n, path in checkpoint.configs.items() if _BUNDLED.fullmatch(n)}
     has_code = "auto_map" in json.loads(index.model.hf_config)
     files: dict[str, bytes | Copy] = dict(embedders.modules_for(index, target.format))
     left, cleaned = dict(checkpoint.left), []
-    for name, path in sorted(candidates.items()):
+    for name, path in sorted(checkpoint.extras.items()):
         if _is_expressed_otherwise(name, index, target):
             continue
         if reason := _reason_to_leave(name, index, target):

@@ -20,7 +20,8 @@ _HOUSEKEEPING = re.compile(
     r"|__MACOSX|Thumbs\.db|ckptflow\.lock|checklist\.chk)(/.*)?"
 )
 _TRAINING_STATE = re.compile(
-    r"(optimizer|scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)[\w.-]*(/.*)?"
+    r"(optimizer|scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)[\w.-]*"
+    r"\.(pth?|bin|pkl|safetensors)|optimizer(_\d+)?/.*"
     r"|(\w*_)?args\.(bin|pt|json)|trainer_(state|log)\.\w+|(all|train|eval|test|predict)_results\.json"
     r"|(.*/)?(\.metadata|.*\.distcp)"
     r"|hyperparameters\.yaml|latest|zero_to_fp32\.py|.*_(optim_states|model_states|debug_state)\.\w+|.*\.log"

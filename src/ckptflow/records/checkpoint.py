@@ -54,7 +54,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     format: str  # the on-disk convention; `hf` stands for gptj and codegen too
     weights: dict[str, str]
-    configs: dict[str, str]  # hyper-parameters, a shard index, bundled model code
+    configs: dict[str, str]  # hyper-parameters, a shard index
     tokenizer: dict[str, str]  # with the chat template and generation_config.json
     notes: list[str] = []  # on a choice between several models in one folder
     adapter: dict[str, str] = {}  # an adapter's config and weights; the fields above then describe its base
