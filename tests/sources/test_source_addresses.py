@@ -87,9 +87,9 @@ def test_reading_a_pinned_config_imports_no_network_library(tmp_path):
     code = """
 import sys, pathlib, ckptflow.stages.download, ckptflow.stages.upload
 from ckptflow.hub import check_repo_name
-from ckptflow.sources import fingerprint, parse_address, pin
+from ckptflow.sources import inventory, parse_address, pin
 check_repo_name("me/model")
-fingerprint(pin(parse_address("org/repo"), pathlib.Path("ckptflow.lock")), None, pathlib.Path("memo"))
+inventory(pin(parse_address("org/repo"), pathlib.Path("ckptflow.lock")), None)
 print(sorted({"huggingface_hub", "httpx2", "tenacity", "numpy"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"

@@ -9,7 +9,7 @@ from ckptflow.errors import InputError
 from ckptflow.records.card import read_card
 from ckptflow.records.checkpoint import Origin
 from ckptflow.records.digests import identify
-from ckptflow.sources import fingerprint, memo, parse_address
+from ckptflow.sources import inventory, memo, parse_address
 from ckptflow.stages.download import download
 
 READ = ["README.md", "config.json", "generation_config.json", "model.safetensors", "tokenizer.json"]
@@ -33,7 +33,11 @@ def folder(tmp_path, files):
 
 @pytest.fixture
 def stamp(tmp_path):
-    return lambda path, tokenizer=None: fingerprint(address(path), tokenizer, tmp_path / "memo")
+    def of(path, tokenizer=None):
+        found = inventory(address(path), tokenizer)
+        return found.facts, memo.identify_all(found.files, tmp_path / "memo", 2)
+
+    return of
 
 
 @pytest.fixture
@@ -121,13 +125,13 @@ def test_a_neighbouring_layout_is_called_what_it_is(tmp_path, files, name, cause
         download(address(tmp_path))
 
 
-def test_the_fingerprint_ignores_place_times_and_unread_files(tmp_path, folder, files, stamp):
+def test_the_inventory_ignores_place_times_and_unread_files(tmp_path, folder, files, stamp):
     copy = write(tmp_path / "copy", files | {"optimizer.pt": b"other", "trainer_state.json": b"{}"})
     assert stamp(copy) == stamp(folder)
 
 
 @pytest.mark.parametrize("name", READ)
-def test_the_fingerprint_sees_a_change_that_keeps_size_and_mtime(folder, files, stamp, name):
+def test_the_inventory_sees_a_change_that_keeps_size_and_mtime(folder, files, stamp, name):
     time.sleep(0.06)  # long enough for the digests to be remembered
     before, status = stamp(folder), (folder / name).stat()
     edits = {"model.safetensors": files[name][:-1] + b"\1", "tokenizer.json": b"[]"}

@@ -6,7 +6,7 @@ import pytest
 from support.fake_hub import Repo
 
 from ckptflow.errors import InputError
-from ckptflow.sources import describe_pin, fingerprint, parse_address, pin, refresh_pins
+from ckptflow.sources import describe_pin, inventory, parse_address, pin, refresh_pins
 
 ADDRESS = parse_address("hf://org/model")
 
@@ -33,17 +33,17 @@ def test_a_pin_holds_until_it_is_refreshed(hub, repo, lock, tmp_path):
     assert (hub.requests, lock.stat().st_ino) == ([], inode)
 
     assert refresh_pins(lock) == [f"hf://org/model@main: {first} -> {second}"]
-    assert fingerprint(pin(ADDRESS, lock), None, tmp_path) != fingerprint(pinned, None, tmp_path)
+    assert inventory(pin(ADDRESS, lock), None) != inventory(pinned, None)
     inode = lock.stat().st_ino
     assert (refresh_pins(lock), lock.stat().st_ino) == ([], inode)
 
 
-def test_the_fingerprint_follows_the_commit_and_not_its_name(repo, lock, tmp_path):
+def test_the_inventory_follows_the_commit_and_not_its_name(repo, lock, tmp_path):
     repo.refs["v1"] = repo.commit({"a": b"1"})
     by_tag = pin(parse_address("hf://org/model", "v1"), lock)
-    assert fingerprint(by_tag, None, tmp_path) == fingerprint(pin(ADDRESS, lock), None, tmp_path)
+    assert inventory(by_tag, None) == inventory(pin(ADDRESS, lock), None)
     with pytest.raises(InputError, match="not pinned"):
-        fingerprint(ADDRESS, None, tmp_path)
+        inventory(ADDRESS, None)
 
 
 def test_concurrent_pins_are_all_kept_and_sorted(repo, lock):

@@ -9,7 +9,7 @@ import pytest
 
 from ckptflow.errors import InputError, ResourceError
 from ckptflow.records.documents import to_json
-from ckptflow.sources import fingerprint, parse_address
+from ckptflow.sources import inventory, parse_address
 from ckptflow.stages.download import download
 
 
@@ -116,12 +116,12 @@ def test_secrets_reach_the_server_and_nothing_else(server, tmp_path, caplog):
     source = download(address, memo=tmp_path / "memo")
     assert server.seen[-1] == ("/files/my%20model.bin?signature=hush", f"Basic {b64encode(b'me:hush').decode()}")
     assert source.origin.address == server.url
-    assert "hush" not in f"{raised.value} {to_json(source)} {caplog.text} {fingerprint(address, None, tmp_path)}"
+    assert "hush" not in f"{raised.value} {to_json(source)} {caplog.text} {inventory(address, None)}"
 
 
 def test_a_query_counts_unless_a_digest_names_the_content(tmp_path):
     def stamp(query, sha256=None):
-        return fingerprint(parse_address(f"https://example.org/get?{query}", sha256=sha256), None, tmp_path)
+        return inventory(parse_address(f"https://example.org/get?{query}", sha256=sha256), None)
 
     assert stamp("id=1") != stamp("id=2")
     assert stamp("signature=1", "0" * 64) == stamp("signature=2", "0" * 64) != stamp("signature=2", "1" * 64)

@@ -8,12 +8,10 @@ import msgspec
 
 from ckptflow.errors import InputError, own_errors
 from ckptflow.records.checkpoint import Checkpoint, Origin
-from ckptflow.records.digests import new_digest
 from ckptflow.records.documents import to_json
 from ckptflow.sources.address import Address
 from ckptflow.sources.folders import Folder, base_files, open_folder, own_files
-from ckptflow.sources.memo import identify_all, recall
-from ckptflow.system.machine import usable_threads
+from ckptflow.sources.memo import identify_all
 
 
 def origin(
@@ -78,14 +76,6 @@ def _all_of_base(folder: Folder) -> Checkpoint:
         return locate(folder, folder.named)
     except InputError:
         return without_weights(folder)
-
-
-@own_errors()
-def fingerprint(address: Address, tokenizer: Address | None, memo: Path, *, base: Address | None = None) -> str:
-    found = inventory(address, tokenizer, base=base)
-    if not all(recall(Path(path), memo) for path in found.files.values()):
-        inventory(address, tokenizer, base=base, whole=True)
-    return new_digest(to_json([found.facts, identify_all(found.files, memo, usable_threads(8))])).hexdigest()
 
 
 def _remote(address: Address) -> str:

@@ -39,20 +39,15 @@ def identifying(files: Mapping[str, str], memo: Path | None, threads: int) -> It
 
 
 def identify_all(files: Mapping[str, str], memo: Path | None, threads: int) -> Identities:
-    if memo and all((known := {name: recall(Path(files[name]), memo) for name in sorted(files)}).values()):
+    if memo and all((known := {name: _recall(Path(files[name]), memo) for name in sorted(files)}).values()):
         return cast(Identities, known)  # without starting a thread
     with identifying(files, memo, threads) as identities:
         return identities()
 
 
-def recall(path: Path, memo: Path) -> FileIdentity | None:
+def _recall(path: Path, memo: Path) -> FileIdentity | None:
     entry = _entry(path, memo)
     return known.identity if entry.exists() and (known := read_record(entry, Memo)).stamp == stamp_of(path) else None
-
-
-def remember(path: Path, identity: FileIdentity, memo: Path) -> None:
-    """For a file that was digested as it was written."""
-    write_record(_entry(path, memo), Memo(stamp_of(path), identity))
 
 
 def _entry(path: Path, memo: Path) -> Path:
@@ -60,7 +55,7 @@ def _entry(path: Path, memo: Path) -> Path:
 
 
 def _identify(path: Path, memo: Path | None, abandoned: Event) -> FileIdentity:
-    if memo and (known := recall(path, memo)):
+    if memo and (known := _recall(path, memo)):
         return known
     started_ns, stamp = time.time_ns(), stamp_of(path)
     identity = identify(path, abandoned)
