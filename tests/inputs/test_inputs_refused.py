@@ -158,7 +158,7 @@ KINDS = {
     "llm.c tokenizer": ("file.bin", "llm.c's tokenizer", llmc_file(20240328)),
     "llm.c LLaMA": ("file.bin", "llm.c's LLaMA", llmc_file(20240803)),
     "llm.c version": ("file.bin", "version 9 is unknown", alone(LLMC[:4] + b"\x09" + LLMC[5:])),
-    "long tokenizer": ("tokenizer.json", "302 tokens.* 301 rows", lambda f: write_byte_bpe(f.path, 302)),
+    "long tokenizer": ("tokenizer.json", "the embedding has no row", lambda f: write_byte_bpe(f.path, 302)),
     "past a limit": (WEIGHTS, "past the limit", put(WEIGHTS, b"\xff" * 8 + b"{")),
 }
 
