@@ -13,7 +13,6 @@ from ckptflow.formats import FORMATS
 from ckptflow.stages.remap import obstacles
 from ckptflow.tokenizer import Tokenizer
 from ckptflow.verification.files import Files
-from ckptflow.verification.function import trace_of
 from ckptflow.verification.network import Network
 from ckptflow.verification.readings import open_checkpoint
 from ckptflow.verification.readings.base import Opening
@@ -100,7 +99,7 @@ def layerwise_logits(source, tokens, **overrides):
     opened = open_checkpoint(index.source.checkpoint, Opening(Files([]), index.model.facts, is_source=True))
     with working(1) as workers:
         network = Network(opened.read(opened.weights), workers)
-        return trace_of(network, Sample(tokens, list(range(len(tokens))), len(tokens))).logits
+        return network.logits(network.scores(network.run(Sample(tokens, list(range(len(tokens))), len(tokens)))))
 
 
 @pytest.mark.parametrize(

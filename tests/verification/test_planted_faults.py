@@ -264,7 +264,11 @@ def test_the_storage_check_alone_sees_a_changed_bit_and_admits_to_missing_a_wron
 )
 def test_rows_that_no_logit_shows_are_checked(sources, tmp_path, name, change, message):
     run = Run(partial(sources, "llama", "hf"), Target("lit-llama"), tmp_path / "out")
-    run.convert(change=lambda tensors: [replace(t, view=change(replace(t.view, mean_of_first=0))) if t.name == name else t for t in tensors])
+    run.convert(
+        change=lambda tensors: [
+            replace(t, view=change(replace(t.view, mean_of_first=0))) if t.name == name else t for t in tensors
+        ]
+    )
     with pytest.raises(VerificationError, match=message):
         verify(run.index, run.plan, run.folder, "full")
 

@@ -63,8 +63,8 @@ class Cache:
                 header = msgspec.json.decode((file.metadata() or {}).get("header", ""), type=_Header)
                 self._proved = header.proved if header.source == self._source else {}
                 if function := self._proved.get(self._result):
-                    states, logits = map(file.get_tensor, ("states", "logits"))
-                    return Proof(function, Trace(header.sample, list(states), logits))
+                    states, final = map(file.get_tensor, ("states", "final"))
+                    return Proof(function, Trace(header.sample, list(states), final))
         except (FileNotFoundError, SafetensorError, msgspec.DecodeError):
             pass  # it will be made again
         return None
@@ -73,7 +73,7 @@ class Cache:
         if len({state.shape for state in proof.trace.states}) > 1:
             return
         header = _Header(self._source, proof.trace.sample, self._proved | {self._result: proof.function})
-        tensors = {"states": torch.stack(proof.trace.states), "logits": proof.trace.logits}
+        tensors = {"states": torch.stack(proof.trace.states), "final": proof.trace.final.contiguous()}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with NamedTemporaryFile(dir=self._path.parent, prefix=f".{self._path.name}.", delete=False) as file:
             try:

@@ -10,6 +10,7 @@ from ckptflow.verification.cache import Cache, Proof
 from ckptflow.verification.drift import sample_drift, text_drift
 from ckptflow.verification.errors import MismatchError, NotRunnableError
 from ckptflow.verification.function import compare_functions, trace_of
+from ckptflow.verification.logits import largest_logit_and_error, logit_pairs
 from ckptflow.verification.network import Network
 from ckptflow.verification.pair import Pair
 from ckptflow.verification.record import Drift, Record, failure, full_verdict
@@ -68,8 +69,9 @@ class FullCheck:
         keeps_all = not request.foreign and self._index.source.checkpoint.format == request.plan.target.format == "hf"
         failures += extra_differences(source, planned, self._workers, keeps_all=keeps_all)
         if self._eps:
-            at_folded_eps, trace = trace.logits, trace_of(source, sample)
-            function = replace(function, eps=self._eps, eps_error=float((trace.logits - at_folded_eps).abs().max()))
+            at_folded_eps, trace = trace.final, trace_of(source, sample)
+            _, eps_error = largest_logit_and_error(logit_pairs(source, trace.final, expected, at_folded_eps))
+            function = replace(function, eps=self._eps, eps_error=eps_error)
         planned.bind(self._reading.weights)
         self._failures += failures
         if cache and not failures:
@@ -79,8 +81,8 @@ class FullCheck:
     def _adapter_kl(self, proof: Proof) -> float:
         """The measure against which to judge what rounding cost of an adapter."""
         opened = self._pair.source
-        self._source.bind(opened.read(without_updates(opened.weights)).weights)
-        return sample_drift(proof.trace, self._source, 1.0, lambda: None).kl
+        base = Network(opened.read(without_updates(opened.weights)), self._workers, may_lack_head=True)
+        return sample_drift(self._source, proof.trace, base, 1.0, lambda: None).kl
 
     def _storage_check(self, vocab: int) -> StorageCheck:
         pair = self._pair
@@ -95,7 +97,7 @@ class FullCheck:
         is_same = storage.is_exact and proof.function.max_error == 0 and not self._eps
         stored, advance = None if is_same else self._result, self._meter.advance
         drift = sample_drift(
-            proof.trace, stored, self._scale, partial(advance, self._values // len(proof.trace.states))
+            self._source, proof.trace, stored, self._scale, partial(advance, self._values // len(proof.trace.states))
         )
         if stored and self._index.source.checkpoint.adapter and not self._request.text:
             drift = replace(drift, adapter_kl=self._adapter_kl(proof))

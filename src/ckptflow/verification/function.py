@@ -5,7 +5,7 @@ same weights, it is given the source's product. That halves the arithmetic, and 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ckptflow.verification.closeness import is_noise, position_errors, relative_tolerance
 from ckptflow.verification.errors import MismatchError, NotRunnableError
+from ckptflow.verification.logits import largest_logit_and_error, logit_pairs
 from ckptflow.verification.network import Network
 from ckptflow.verification.network.lazy import Key
 from ckptflow.verification.record import Function
@@ -21,27 +22,13 @@ from ckptflow.verification.sample import Sample
 from ckptflow.verification.weight import Weight
 from ckptflow.verification.workers import Workers, running_ahead
 
-_LOGITS_AT_ONCE = 1 << 18
-
-
-def groups_of_rows(scores: Tensor) -> Iterator[slice]:
-    """With a large vocabulary, one more copy of all the logits would outweigh a small model's layer."""
-    step = max(1, _LOGITS_AT_ONCE // scores.shape[1])
-    return (slice(top, top + step) for top in range(0, len(scores), step))
-
 
 class Trace(NamedTuple):
     """What drift needs of the source's pass."""
 
     sample: Sample
     states: list[Tensor]  # after the embedding, then after each layer
-    logits: Tensor  # of the sample's run
-
-
-def _trace(source: Network, sample: Sample, states: list[Tensor], scores: Tensor) -> Trace:
-    for rows in groups_of_rows(logits := scores[: sample.run]):
-        logits[rows] = source.logits(logits[rows])
-    return Trace(sample, states, logits)
+    final: Tensor  # the head's input
 
 
 def trace_of(source: Network, sample: Sample) -> Trace:
@@ -51,7 +38,7 @@ def trace_of(source: Network, sample: Sample) -> Trace:
         states.append(hidden.clone())
         return hidden
 
-    return _trace(source, sample, states, source.scores(source.run(sample, keep)))
+    return Trace(sample, states, source.run(sample, keep))
 
 
 class _Product(NamedTuple):
@@ -149,14 +136,9 @@ def compare_functions(source: Network, planned: Network, sample: Sample, workers
             raise MismatchError("it runs fewer layers than the source")
     if not follower.states:
         raise NotRunnableError("transformers' model does not call its layers one by one")
-    scores = source.scores(follower.step.hidden)
-    head = _identical_head(source, planned, workers) if torch.equal(hidden, follower.step.hidden) else set()
-    planned_scores = scores if head else planned.scores(hidden)
-    vocab, extremes = min(source.vocab, planned.vocab), []
-    for rows in groups_of_rows(scores):
-        expected, found = source.logits(scores[rows])[:, :vocab], planned.logits(planned_scores[rows])[:, :vocab]
-        extremes.append(torch.stack([expected.abs().max(), (found - expected).abs().max()]))
-    largest, error = torch.stack(extremes).amax(0).tolist()
+    final = follower.step.hidden
+    head = _identical_head(source, planned, workers) if torch.equal(hidden, final) else set()
+    largest, error = largest_logit_and_error(logit_pairs(source, final, planned, None if head else hidden))
     function, failures = Function(error, relative_tolerance(source.layers) * largest, follower.errors), []
     if not math.isfinite(largest):
         raise NotRunnableError("the source's own logits are not finite in float32")
@@ -165,4 +147,4 @@ def compare_functions(source: Network, planned: Network, sample: Sample, workers
             f"logits differ by {error:.3g}, against a tolerance of {function.tolerance:.3g}; "
             f"the first to diverge is {_first_divergence(follower.errors)}"
         )
-    return Comparison(function, _trace(source, sample, follower.states, scores), follower.identical | head, failures)
+    return Comparison(function, Trace(sample, follower.states, final), follower.identical | head, failures)

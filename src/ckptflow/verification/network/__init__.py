@@ -17,7 +17,7 @@ from ckptflow.verification.network.loading import load
 from ckptflow.verification.network.rope import Rope, fill_ropes, is_rotary
 from ckptflow.verification.readings.base import Reading
 from ckptflow.verification.sample import Sample
-from ckptflow.verification.weight import Weights
+from ckptflow.verification.weight import Weight, Weights
 from ckptflow.verification.workers import Workers
 
 HEAD = "lm_head.weight"
@@ -121,7 +121,12 @@ class Network:
         while (path := path.rpartition(".")[0]) and not self._head_name.startswith(f"{path}."):
             yield self._model.get_submodule(path)
 
-    def run(self, sample: Sample, between: Callable[[Tensor], Tensor], multiply: Multiply | None = None) -> Tensor:
+    def run(
+        self,
+        sample: Sample,
+        between: Callable[[Tensor], Tensor] = lambda hidden: hidden,
+        multiply: Multiply | None = None,
+    ) -> Tensor:
         """The head's input, as [tokens, width]. `between` may change the hidden state before and after each layer."""
 
         def before(module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -167,6 +172,8 @@ class Network:
 
         The last pass is played again with the layers' output and the head's given, so that few logits exist at once.
         """
+        if not self._outputs:  # any pass will do, so this one reads no matrix
+            self.run(Sample([0], [0], 1), multiply=_zeros)
         given = self._outputs | {self._head: scores[None].clone()}
         try:
             for module, output in given.items():
@@ -178,6 +185,10 @@ class Network:
                 with suppress(AttributeError):
                     del module.forward
         return found
+
+
+def _zeros(key: Key, inputs: Tensor, weight: Weight, transposed: bool) -> Tensor:
+    return torch.zeros(len(inputs), weight.shape[transposed])
 
 
 def _constant(value: Any, *args: Any, **kwargs: Any) -> Any:
