@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from ckptflow.verification.network import Network
 from ckptflow.verification.network.rope import Rope
 
@@ -23,6 +25,7 @@ _SAME_ACTIVATION = {"swish": "silu", "gelu_pytorch_tanh": "gelu_new", "gelu_fast
 _WINDOW_KEYS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
 # These act only on large values, so they count even where one side's class has no such field.
 _LIMITS = re.compile(r"softcap|soft_cap|clip|clamp|limit")
+_FINAL_CAP = "final_logit_softcapping"
 # The attention's scale is not among these: it may be folded into Q, and it shows in every logit.
 _OTHERS = re.compile(
     r"(embedding|residual)_multiplier|logits?_scal|scaling_factor|experts_per_tok|top_?k|n_group|floor_scale|attn_scale"
@@ -100,6 +103,11 @@ def _rope_differences(source: Network, result: Network) -> Iterator[str]:
         yield f"RoPE for long inputs is {found}, but the source has {expected}"
 
 
+def _cap_alike(source: Network, result: Network) -> bool:
+    """Some classes ignore the soft cap in their config, so this asks the models what they make of a huge score."""
+    return _agree(*(float(each.logits(torch.full((1, each.vocab), 1e30))[0, 0]) for each in (source, result)))
+
+
 def setting_differences(
     source: Network, result: Network, *, context: int | None, eps: float | None, scale: float
 ) -> Iterator[str]:
@@ -110,6 +118,10 @@ def setting_differences(
     for key in sorted(expected.keys() | found.keys()):
         if _LIMITS.search(key) or (_OTHERS.search(key) and key in expected and key in found):
             pairs[key] = expected.get(key) or None, found.get(key) or None
+    if all(each.get("n_group") == each.get("topk_group") for each in (expected, found)):
+        pairs["n_group"] = pairs["topk_group"] = None, None  # every group is chosen, however many there are
+    if not _agree(*pairs.get(_FINAL_CAP, (None, None))) and _cap_alike(source, result):
+        del pairs[_FINAL_CAP]
     for label, (wanted, stated) in pairs.items():
         if not _agree(wanted, stated):
             yield f"{label} is {stated}, but the source has {wanted}"

@@ -8,8 +8,8 @@ from ckptflow.containers.state_dict import unwrapped, without_wrappers
 from ckptflow.records.checkpoint import Checkpoint
 from ckptflow.records.documents import read_mapping
 from ckptflow.verification.quantised import joined
+from ckptflow.verification.readings import fp8
 from ckptflow.verification.readings.base import Opened, Opening, Reading
-from ckptflow.verification.readings.fp8 import check_targets
 from ckptflow.verification.training import open_source
 from ckptflow.verification.weight import Weights
 
@@ -40,8 +40,11 @@ def open_checkpoint(checkpoint: Checkpoint, opening: Opening) -> Opened:
     config = read_config(checkpoint)
     if not opening.is_source:
         stored = joined(opening.files.state_dict(checkpoint.weights.values()), config)
-        return Opened(stored, partial(Reading, config, adjust=partial(check_targets, config, stored)))
+        return Opened(stored, partial(fp8.reading, config, stored))
     config, weights = open_source(checkpoint, config, opening.files.state_dict)
     config, parts = {"model_type": opening.model_type} | config, opening.facts.qkv_parts
     adjust = partial(_set_parts, parts) if parts else None
-    return Opened(without_wrappers(weights), lambda found: Reading(config, _without_trainers_prefix(found), {}, adjust))
+    return Opened(
+        without_wrappers(weights),
+        lambda found: Reading(config, fp8.with_fused_experts(_without_trainers_prefix(found)), adjust=adjust),
+    )
