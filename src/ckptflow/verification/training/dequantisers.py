@@ -19,6 +19,8 @@ Decoded = Iterator[tuple[str, Weight]]
 
 _CONFIG_KEYS = ("quantization", "quantization_config", "compression_config")
 _E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+_BYTES = torch.arange(256, dtype=torch.uint8)
+_E2M1_PAIRS = torch.complex(_E2M1[_BYTES.int() & 15], _E2M1[_BYTES.int() >> 4])  # one item for each byte
 _AWQ_OUTPUTS = torch.tensor([0, 2, 4, 6, 1, 3, 5, 7])  # of a word's nibbles
 _FOR_ACTIVATIONS = re.compile(r".*(\b[qkv]|\bkv|\binput|\boutput|activation)_(\w+_)?(scale(_ub)?|zero_point)")
 
@@ -35,6 +37,11 @@ def _unpacked(words: Tensor, bits: int) -> Tensor:
     stream = _unpacked(data, 1)
     digits = stream[:, : stream.shape[1] // bits * bits].reshape(len(data), -1, bits)
     return (digits << torch.arange(bits, dtype=torch.uint8)).sum(-1, dtype=torch.uint8)
+
+
+def _looked_up(table: Tensor, codes: Tensor) -> Tensor:
+    """What each byte stands for. Faster than torch's own casts from FP8."""
+    return table.index_select(0, codes.contiguous().view(torch.uint8).flatten().int()).view(len(codes), -1)
 
 
 def _computed(shape: tuple[int, ...], values: Callable[[range], Tensor]) -> Weight:
@@ -65,7 +72,9 @@ def _spread(
         found = shaping.picked_rows(grid, wanted).float() if table is None else table.flatten(0, 1)[wanted]
         if groups:
             return found[:, _all(groups)[:, 0]]
-        return found.repeat_interleave(_tile(width, across, [tile[1] for tile in stated]), dim=1)[:, :width]
+        return (
+            found[:, :, None].expand(-1, -1, _tile(width, across, [tile[1] for tile in stated])).flatten(1)[:, :width]
+        )
 
     return values
 
@@ -76,8 +85,8 @@ def _scaled_bytes(entries: Weights, name: str, stated: list[list[int]]) -> Weigh
     scales, zeros = _spread(codes.shape, grid, stated, groups), entries.pop(f"{name}_zero_point", None)
 
     def values(rows: range) -> Tensor:
-        found = codes.raw(rows).float()
-        return (found - _spread(codes.shape, zeros, stated, groups)(rows) if zeros else found) * scales(rows)
+        found = _looked_up(_BYTES.view(getattr(torch, codes.dtype)).float(), codes.raw(rows))
+        return (found - _spread(codes.shape, zeros, stated, groups)(rows) if zeros else found).mul_(scales(rows))
 
     return _computed(codes.shape, values)
 
@@ -114,8 +123,8 @@ def _compressed_tensors(entries: Weights, settings: Settings) -> Decoded:
 
 def _e2m1(shape: tuple[int, ...], codes: Callable[[range], Tensor], exponents: Weight) -> Weight:
     def values(rows: range) -> Tensor:
-        levels = _E2M1[_unpacked(codes(rows), 4).int()].view(len(rows), -1, 32)
-        return (levels * torch.exp2(exponents.raw(rows).float() - 127)[:, :, None]).flatten(1)
+        levels = _looked_up(_E2M1_PAIRS.view(torch.int64), codes(rows)).view(torch.float32).view(len(rows), -1, 32)
+        return levels.mul_(torch.exp2(exponents.raw(rows).float() - 127)[:, :, None]).flatten(1)
 
     return _computed(shape, values)
 
@@ -145,7 +154,9 @@ def _gptq_or_awq_weight(entries: Weights, module: str, settings: Settings, is_aw
         if not is_awq:
             return _unpacked(stored, bits)[:, rows.start : rows.stop]
         nibbles = _unpacked(stored[:, rows.start // 8 : -(-rows.stop // 8)], 4).view(len(stored), -1, 8)
-        return nibbles[:, :, _AWQ_OUTPUTS.argsort()].flatten(1)[:, rows.start % 8 :][:, : len(rows)]
+        return torch.stack([nibbles[:, :, place] for place in _AWQ_OUTPUTS.argsort().tolist()], dim=-1).flatten(1)[
+            :, rows.start % 8 :
+        ][:, : len(rows)]
 
     def values(rows: range) -> Tensor:
         own = slice(rows.start, rows.stop)
@@ -153,7 +164,8 @@ def _gptq_or_awq_weight(entries: Weights, module: str, settings: Settings, is_aw
         size = _tile(width, count, [settings.get("group_size", 128)])
         groups = _all(order)[:, 0] if order else torch.arange(width) // size
         zeros = by_output(packed_zeros, rows).T.float() + offset
-        return (codes - zeros[:, groups]) * scales.raw(range(count))[:, own].T.float()[:, groups]
+        factors, by_input = scales.raw(range(count))[:, own].T.float().contiguous(), groups.long().expand(len(rows), -1)
+        return codes.contiguous().float().sub_(zeros.contiguous().gather(1, by_input)).mul_(factors.gather(1, by_input))
 
     return _computed((height, width), values)
 
@@ -186,7 +198,7 @@ def _nf4_weight(entries: Weights, name: str) -> Weight:
             factors = outer.read()[torch.arange(blocks.start, blocks.stop) // state["nested_blocksize"]]
             scales = inner_levels.read()[scales.int()] * factors + state["nested_offset"]
         spread = scales.repeat_interleave(block)[start % block :][: stop - start]
-        return (levels.read()[codes.int()] * spread).view(-1, width)
+        return _looked_up(levels.read(), codes[None]).mul_(spread).view(-1, width)
 
     return _computed(tuple(state["shape"]), values)
 
@@ -205,7 +217,7 @@ def _mlx_weight(entries: Weights, module: str, settings: Settings) -> Weight:
 
     def values(rows: range) -> Tensor:
         codes = _unpacked(words.raw(rows), bits).view(len(rows), -1, size)
-        return (codes * scales.raw(rows).float()[:, :, None] + biases.raw(rows).float()[:, :, None]).flatten(1)
+        return codes.float().mul_(scales.raw(rows)[:, :, None]).add_(biases.raw(rows)[:, :, None]).flatten(1)
 
     return _computed(shape, values)
 

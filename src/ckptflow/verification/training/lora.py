@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.weight import Weight, Weights
@@ -28,7 +29,7 @@ class _Lora:
     magnitude_axis: int
 
     def _sum(self, rows: range) -> Tensor:
-        return self.base.values(rows).float() + self.scale * (self.up()[rows.start : rows.stop] @ self.down())
+        return (self.up()[rows.start : rows.stop] @ self.down()).mul_(self.scale).add_(self.base.values(rows))
 
     @cached_property
     def _gains(self) -> Tensor:
@@ -45,7 +46,9 @@ class _Lora:
     def multiply(self, inputs: Tensor, rows: range) -> Tensor:
         inputs = inputs * self._gains if self.magnitudes and self.magnitude_axis else inputs
         adapter = inputs @ self.down().T @ self.up()[rows.start : rows.stop].T
-        outputs = inputs @ self.base.values(rows).float().T + self.scale * adapter
+        # As in `Workers.multiply`: on some processors oneDNN is twice as fast.
+        prepared = inputs.contiguous().to_mkldnn() if torch.backends.mkldnn.is_available() else inputs
+        outputs = functional.linear(prepared, self.base.values(rows).float()).to_dense() + self.scale * adapter
         return outputs * self._gains[rows.start : rows.stop] if self.magnitudes and not self.magnitude_axis else outputs
 
 
