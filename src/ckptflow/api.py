@@ -104,7 +104,7 @@ def convert(
     results = []
 
     def published(target: "Target", manifest: "Manifest", record: "Record", notes: list[str]) -> None:
-        usage = FORMATS[target.format].usage(places[target], manifest.model)
+        usage = FORMATS[target.format].usage(places[target], manifest)
         unused = options.unused_notes(target, imatrix=imatrix, name=name, card=card)
         results.append(Conversion(folders[target], manifest, record, usage, [*unused, *notes]))
         on_result(results[-1])

@@ -29,6 +29,7 @@ def test_llama_cpp_runs_and_joins_our_parts(wide, tmp_path):
     written = sorted(result.folder.glob("*.gguf"))
     assert [path.name for path in written] == [f"model-0000{n}-of-00003.gguf" for n in (1, 2, 3)]
     assert [b"tokenizer.ggml.tokens" in path.read_bytes() for path in written] == [True, False, False]
+    assert result.usage == f"llama-cli -m {written[0]}"
     gguf_split("--merge", written[0], tmp_path / "joined.gguf")
     assert tensor_digests(tmp_path / "joined.gguf") == tensor_digests(wide / "native/model.gguf")
     for name, model in ("split", written[0]), ("whole", wide / "native/model.gguf"):

@@ -1,6 +1,7 @@
 """Every file of a source travels, is needless, or is named as left; and a GGUF says what its model is."""
 
 import json
+import shlex
 import subprocess
 
 import gguf
@@ -173,9 +174,10 @@ def test_a_module_keeps_one_copy_of_its_weights(source, tmp_path):
     ids=["last", "mean"],
 )
 def test_llama_cpp_pools_as_the_embedder_does(tmp_path, pooling, pool):
-    source, text = embedder(save_tiny(tmp_path / "source", "qwen3"), pooling), "some words to embed"
+    source, text = embedder(save_tiny(tmp_path / "source", "qwen3"), pooling), "Hello"
     result = convert(source, "gguf", tmp_path / "out")
-    command = [require("llama-embedding"), "-m", result.folder / "model.gguf", "-p", text, "-t", "1"]
+    program, *arguments = shlex.split(result.usage)
+    command = [require(program), *arguments, "-t", "1"]
     runs = (
         subprocess.run([*command, "--embd-output-format", "array"], check=True, capture_output=True) for _ in range(50)
     )

@@ -14,6 +14,7 @@ from ckptflow.plan.layout import Layout
 from ckptflow.plan.output import Plan
 from ckptflow.plan.view import View, whole
 from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Settings, Spec
 from ckptflow.tokenizer import Export
@@ -39,7 +40,7 @@ class Format(NamedTuple):
     obstacles: Callable[[Spec], list[str]]  # why it cannot express a model
     write: Callable[[Index, Target], Plan]  # weights and config
     export: Callable[[Index], Export]  # the tokenizer
-    usage: Callable[[str, dict[str, Any]], str]  # code that loads a result, given its place and hyper-parameters
+    usage: Callable[[str, Manifest], str]  # code that loads the result in that place
     dtypes: tuple[str, ...] = FLOATS
     sharded: bool = False
     holds_undeclared: bool = False

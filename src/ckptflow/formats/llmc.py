@@ -1,7 +1,7 @@
 """llm.c's GPT-2 file. Tensors are grouped by kind, not by layer, and have no names; these are its C fields."""
 
 from pathlib import Path
-from typing import Any
+from shlex import quote
 
 from ckptflow.architectures.gpt2 import GPT2
 from ckptflow.bindings import Binding, Key
@@ -18,6 +18,7 @@ from ckptflow.plan.ops import PadRows, Stack, round_up
 from ckptflow.plan.output import Plan, Planned, WeightFile
 from ckptflow.plan.precision import common_dtype
 from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Spec
 from ckptflow.spec.model import MAX_LAYERS
@@ -104,9 +105,7 @@ def write(index: Index, target: Target) -> Plan:
     return Plan(target, [WeightFile(FILE, "flat", tensors, {"header": header})])
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
-    from shlex import quote
-
+def usage(location: str, manifest: Manifest) -> str:
     return f"./train_gpt2cu -e {quote(f'{location}/{FILE}')}"
 
 

@@ -30,7 +30,7 @@ def _folder(repo: str, manifest: Manifest) -> list[str]:
     usage = FORMATS[format].usage
     if format not in _LOAD_FROM_THE_HUB:
         fetch = shlex.join(["hf", "download", repo, "--local-dir", folder])
-        return [code_block(fetch), code_block(usage(folder, manifest.model))]
+        return [code_block(fetch), code_block(usage(folder, manifest))]
     if format == "mlx":
         command = shlex.join(["mlx_lm.generate", "--model", repo, "--prompt", "Hello"])
         return ["With mlx-lm (`pip install mlx-lm`):", code_block(command)]
@@ -38,7 +38,7 @@ def _folder(repo: str, manifest: Manifest) -> list[str]:
         code = f"import sentence_transformers\n\nmodel = sentence_transformers.SentenceTransformer({repo!r})"
         return ["With sentence-transformers:", code_block(code)]
     needs = ", after `pip install compressed-tensors`" if manifest.target.dtype == "fp8" else ""
-    return [f"With transformers{needs}:", code_block(f"import transformers\n\n{usage(repo, manifest.model)}")]
+    return [f"With transformers{needs}:", code_block(f"import transformers\n\n{usage(repo, manifest)}")]
 
 
 def _gguf(repo: str, manifests: Mapping[str, Manifest], generates: bool) -> list[str]:

@@ -68,6 +68,7 @@ class Plan(msgspec.Struct, frozen=True):
     notes: list[str] = []  # what the format could not hold
     residual_scale: float = 1.0  # what folding eps into the weights multiplies the hidden state by
     rounds_eps: bool = False  # that factor is the nearest power of two, not the exact one
+    pools: bool = False  # the weights' own file makes the model an embedder
 
     @property
     def tensors(self) -> list[Planned]:

@@ -70,7 +70,7 @@ def save(
             base_source=source.base_origin,
             target=target,
             overrides=index.overrides,
-            model=without_private(index.model.summary),
+            model=without_private(index.model.summary) | ({"pools": True} if plan.pools else {}),
             tools=tool_versions(plan.target),
             files=files,
             notes=[without_paths(note) for note in plan.notes],

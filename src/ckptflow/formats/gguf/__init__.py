@@ -1,5 +1,6 @@
 """GGUF, as llama.cpp reads it."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ckptflow.containers.stored import Stored
 from ckptflow.errors import InputError
 from ckptflow.formats.base import Format, canonical_tensors, family_of, spec_of
 from ckptflow.formats.gguf import keys
-from ckptflow.formats.gguf.files import FILE, HELD_DTYPES, claim, plan_files, read_files
+from ckptflow.formats.gguf.files import HELD_DTYPES, claim, plan_files, read_files
 from ckptflow.formats.gguf.general import general_keys
 from ckptflow.formats.gguf.tensors import layout, notes_on_left
 from ckptflow.formats.gguf.tokenizer import export
@@ -20,6 +21,7 @@ from ckptflow.formats.stating import obstacles_to, read_whole_spec, with_plaines
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.output import Plan
 from ckptflow.records.checkpoint import Checkpoint
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Settings, Spec
 from ckptflow.values.leftovers import refuse_derived_weights
@@ -74,14 +76,17 @@ def write(index: Index, target: Target) -> Plan:
     fitted = fit(spec, binding, ARCHITECTURES[spec.architecture].start)
     metadata, derived = keys.split_config(binding, binding.write(spec))
     views = layout(fitted.held, binding).pack(fitted.tensors(index.model.tensors)) | derived
-    plan = plan_files(index, target, views, general_keys(index, target, binding.name) | metadata)
-    return replace(plan, notes=[*binding.notes(spec), *plan.notes])
+    general = general_keys(index, target, binding.name)
+    plan = plan_files(index, target, views, general | metadata)
+    return replace(
+        plan, notes=[*binding.notes(spec), *plan.notes], pools=bool(general.get(f"{binding.name}.pooling_type"))
+    )
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
-    from shlex import quote
-
-    return f"llama-cli -m {quote(f'{location}/{FILE}')}"
+def usage(location: str, manifest: Manifest) -> str:
+    first = min(name for name in manifest.files if name.endswith(".gguf"))
+    command = ["llama-embedding", "-p", "Hello"] if manifest.model.get("pools") else ["llama-cli"]
+    return shlex.join([*command, "-m", f"{location}/{first}"])
 
 
 FORMAT = Format("gguf", tuple(_BINDINGS), claim, read, obstacles, write, export, usage, dtypes=HELD_DTYPES)

@@ -5,6 +5,7 @@ from typing import Any
 from ckptflow.bindings.keys import Config
 from ckptflow.formats.hf.config import class_name
 from ckptflow.plan.index import OTHER_FAMILY
+from ckptflow.records.manifest import Manifest
 
 _CAUSAL, _SEQ2SEQ, _BARE = "AutoModelForCausalLM", "AutoModelForSeq2SeqLM", "AutoModel"
 
@@ -23,7 +24,8 @@ def loader_of(config: Config, *, is_declared: bool, has_head: bool = True) -> di
     return {"loader": name if name.isidentifier() and "For" in name else _BARE}
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
+def usage(location: str, manifest: Manifest) -> str:
+    model = manifest.model
     loader = model.get("loader", _BARE if model["family"] == OTHER_FAMILY else _CAUSAL)
     trust = ", trust_remote_code=True" if model.get("has_own_code") else ""
     return f"model = transformers.{loader}.from_pretrained({location!r}{trust})"

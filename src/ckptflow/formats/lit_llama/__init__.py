@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import Any
 
 from ckptflow.architectures.llama import LLAMA
 from ckptflow.bindings import Binding, Key, Require
@@ -30,6 +29,7 @@ from ckptflow.plan.ops import PadRows, PadWithMean, RepeatHeads, RopePairs, Scal
 from ckptflow.plan.output import Plan, Planned, WeightFile
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.records.checkpoint import Checkpoint, Listing
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Settings, Spec
 from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, HEAD, MLP_NORM, OUT, UP, K, Q, V
@@ -155,10 +155,10 @@ def write(index: Index, target: Target) -> Plan:
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {}, notes, scale, rounds_eps)
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
+def usage(location: str, manifest: Manifest) -> str:
     sizes = "block_size={context}, vocab_size={vocab}, n_layer={layers}, n_head={heads}, n_embd={width}"
     load = f"model.load_state_dict(torch.load({f'{location}/{FILE}'!r}))"
-    return f"model = LLaMA(LLaMAConfig({sizes.format_map(model)})); {load}"
+    return f"model = LLaMA(LLaMAConfig({sizes.format_map(manifest.model)})); {load}"
 
 
 FORMAT = Format("lit-llama", ("llama", "mistral"), claim, read, obstacles, write, export, usage)

@@ -20,6 +20,7 @@ from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.documents import read_mapping
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Overrides, Target
 from ckptflow.spec import Spec, names
 from ckptflow.spec.names import K, Q, V
@@ -110,7 +111,7 @@ def write(index: Index, target: Target) -> Plan:
     return Plan(target, [WeightFile(FILE, "torch-zip", tensors)], {CONFIG: yaml.safe_dump(config, encoding="utf-8")})
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
+def usage(location: str, manifest: Manifest) -> str:
     return f"llm = litgpt.LLM.load({location!r})"
 
 

@@ -5,7 +5,6 @@ Mistral's own downloads have the same names in one safetensors file, and are rea
 
 import re
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -27,6 +26,7 @@ from ckptflow.plan.output import Plan, WeightFile
 from ckptflow.plan.precision import with_dtypes
 from ckptflow.records.checkpoint import Checkpoint, Listing
 from ckptflow.records.documents import as_type, read_mapping, to_json
+from ckptflow.records.manifest import Manifest
 from ckptflow.records.settings import Count, Overrides, Target
 from ckptflow.spec import Spec
 from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, GATE, HEAD, MLP_NORM, OUT, UP, K, Q, V
@@ -158,7 +158,8 @@ def write(index: Index, target: Target) -> Plan:
     return Plan(target, [WeightFile(SHARD.format(0), "torch-zip", tensors)], {CONFIG: _params(index, spec)}, notes)
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
+def usage(location: str, manifest: Manifest) -> str:
+    model = manifest.model
     sizes = f"max_seq_len={min(model['context'], _CACHED_POSITIONS)}, max_batch_size=1"
     if model["rope_scaling"]:  # LLaMA 3.1 and later run only in the llama-models package, which has its own tokenizer
         return f"from llama_models.llama3.generation import Llama3; generator = Llama3.build({location!r}, {sizes})"

@@ -1,7 +1,6 @@
 """MLX folders, as mlx-lm reads them."""
 
 import shlex
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from ckptflow.formats.mlx.model_files import MODEL_FILES
 from ckptflow.formats.mlx.reading import claim, read
 from ckptflow.formats.mlx.writing import write
 from ckptflow.formats.stating import obstacles_to
+from ckptflow.records.manifest import Manifest
 from ckptflow.spec import Spec
 
 
@@ -23,7 +23,7 @@ def obstacles(spec: Spec) -> list[str]:
     return obstacles_to(replace(spec, architecture=architecture.name), model_file.binding, architecture.start)
 
 
-def usage(location: str, model: dict[str, Any]) -> str:
+def usage(location: str, manifest: Manifest) -> str:
     return shlex.join(["mlx_lm.generate", "--model", location, "--prompt", "What is the capital of France?"])
 
 
