@@ -22,16 +22,23 @@ def tiles(length: int, tile: int) -> int:
     return -(-length // tile)
 
 
+def _model_dtype(config: dict[str, Any], entries: dict[str, Stored]) -> str:
+    """The one that transformers would dequantise to: the config's, or else that of the unquantised weights."""
+    if (stated := config.get("dtype") or config.get("torch_dtype")) in FLOATS:
+        return str(stated)
+    counts = Counter[str]()
+    for name, tensor in entries.items():
+        if tensor.dtype in FLOATS and name.endswith(".weight") and f"{name}.absmax" not in entries:
+            counts[tensor.dtype] += prod(tensor.shape)
+    return max(counts, key=counts.__getitem__, default="float32")
+
+
 class Entries:
     def __init__(self, config_path: Path, contents: Contents, settings: dict[str, Any]) -> None:
         self.config_path, self.config, self.settings = config_path, contents.config, settings
         self.left = {name: tensor for name, tensor in contents.tensors.items() if isinstance(tensor, Stored)}
         self.weights: dict[str, Tensor] = {}
-        unquantised = Counter[str]()
-        for name, tensor in self.left.items():
-            if tensor.dtype in FLOATS and name.endswith(".weight") and f"{name}.absmax" not in self.left:
-                unquantised[tensor.dtype] += prod(tensor.shape)
-        self.dtype = max(unquantised, key=unquantised.__getitem__, default="float32")  # the model's own
+        self.dtype = _model_dtype(self.config, self.left)
 
     def settings_as(self, kind: type[T]) -> T:
         return as_type(
