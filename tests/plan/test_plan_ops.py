@@ -51,9 +51,17 @@ class Forest:
     def grown(self, tree):
         part, array = tree
         rows, rest = len(array), array.shape[1:]
-        kind = self.draw(
-            st.sampled_from(["transpose", "pairs", "repeat", "pad", "scale", "alternate", "stack", "interleave"])
-        )
+        kinds = ["transpose", "pairs", "repeat", "pad", "scale", "alternate", "stack", "interleave", "deal", "heads"]
+        kind = self.draw(st.sampled_from(kinds))
+        if kind == "deal":
+            groups = self.draw(divisors(rows))
+            members = self.draw(divisors(rows // groups))
+            dealt = array.reshape(groups, members, -1, *rest).swapaxes(0, 1).reshape(array.shape)
+            return Tree(ops.DealHeads(part, groups, members), dealt)
+        if kind == "heads" and rest:
+            heads = self.draw(divisors(rows))
+            flipped = array.reshape(heads, -1, *rest).swapaxes(1, 2).reshape(-1, rows // heads)
+            return Tree(ops.TransposeHeads(part, heads), flipped)
         if kind == "pairs" and rows % 2 == 0:
             half = self.draw(divisors(rows // 2))
             return Tree(

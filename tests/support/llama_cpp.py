@@ -1,5 +1,6 @@
 """Logits from llama.cpp itself."""
 
+import os
 import subprocess
 
 import gguf
@@ -9,7 +10,7 @@ from support.models import load_hf
 from support.programs import require
 
 TEXT = "def f(x):\n    return x**2  # I'LL add  12 to 1234567, naïve café, 日本語のテキスト 🙂"
-EXACT = ("-c", "512", "-t", "1", "-ctk", "f32", "-ctv", "f32", "-fa", "off")
+EXACT = ("-c", "512", "-t", "1", "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-fit", "off")
 
 
 def _ggml_gelu(values):
@@ -33,7 +34,8 @@ def llama_cpp_logits(result, source):
     text = next(text for n in range(8) if len(tokenizer.encode(text := TEXT + " a" * n + "!" * (n > 3))) % 4 == 0)
     answer_path = result.with_name(f"{result.name}.answer.gguf")
     command = [program, "-m", result / "model.gguf", "-p", text, "-o", answer_path, *EXACT]
-    run = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    no_debugger = os.environ | {"GGML_NO_BACKTRACE": "1"}
+    run = subprocess.run(command, capture_output=True, text=True, errors="replace", env=no_debugger)
     assert run.returncode == 0, run.stderr[-2000:]
     answer = {tensor.name: torch.tensor(tensor.data) for tensor in gguf.GGUFReader(answer_path).tensors}
     ids = tokenizer.encode(text).ids

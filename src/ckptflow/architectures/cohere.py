@@ -2,7 +2,7 @@
 
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, PLAIN_HEAD_DIM
 from ckptflow.bindings import Binding, Fixed, Key
-from ckptflow.bindings.windows import LayerTypes, Period, gguf_window
+from ckptflow.bindings.windows import GgufPeriod, LayerTypes, Period, gguf_window
 from ckptflow.spec import Settings
 from ckptflow.spec.model import FULL
 
@@ -52,7 +52,7 @@ COHERE2 = DECODER.variant(
         Key("attention.layer_norm_epsilon", "norms.eps"),
         _LOGIT_SCALE,
         gguf_window(),
-        Period("attention.sliding_window_pattern", 4),
+        GgufPeriod(4),
         Fixed("tied", True),
         PLAIN_HEAD_DIM,
         without=["attention.layer_norm_rms_epsilon"],

@@ -4,7 +4,7 @@ from typing import Literal
 
 from ckptflow.architectures import experts
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, LEFT_IN_HF, WHOLE_HEADS_TURNED
-from ckptflow.bindings import Binding, Fixed, Ignored, Key, Only
+from ckptflow.bindings import Binding, Fixed, Ignored, Key, Only, Require
 from ckptflow.bindings.gguf_rope import YarnKey
 from ckptflow.bindings.keys import Config, KeyRow
 from ckptflow.plan.layout import Row
@@ -32,6 +32,14 @@ class Groups(KeyRow):
 
     def write(self, settings: Settings) -> Config:
         return {name: settings[path] for path, name in self.carries.items()}
+
+
+def _enough_in_groups(settings: Settings) -> str | None:
+    """Otherwise each program breaks the ties among the excluded experts in its own way."""
+    within = settings["experts.count"] // settings["routing.groups"] * settings["routing.groups_used"]
+    if (used := settings["experts.used"]) > within:
+        return f"num_experts_per_tok is {used}, but the topk_group groups hold only {within} experts"
+    return None
 
 
 def _dense_layers(name: str) -> Key:
@@ -85,6 +93,7 @@ def gguf_experts(usual_gating: int) -> tuple[KeyRow, ...]:
             write=lambda scores, settings: 2 if scores == "sigmoid" else 1,
         ),
         Groups("expert_group_count", "expert_group_used_count"),
+        Require("groups", _enough_in_groups),
     )
 
 
@@ -137,6 +146,7 @@ DEEPSEEK_V3 = DECODER.variant(
         Only("scoring_func", "sigmoid", is_written=True),
         Only("topk_method", "noaux_tc", is_written=True),
         Only("moe_layer_freq", 1, is_written=True),
+        Ignored("num_key_value_heads", lambda settings: settings["attention.heads"]),
         without=["head_dim"],
         defaults=HF_DEFAULTS
         | {
@@ -145,7 +155,6 @@ DEEPSEEK_V3 = DECODER.variant(
             "intermediate_size": 18432,
             "num_hidden_layers": 61,
             "num_attention_heads": 128,
-            "num_key_value_heads": 128,
             "max_position_embeddings": 4096,
             "q_lora_rank": 1536,
             "n_routed_experts": 256,

@@ -3,7 +3,7 @@
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, WIDTH_OF_WHOLE_HEADS, activation
 from ckptflow.bindings import Binding, Fixed, Fold, Key, Only
 from ckptflow.bindings.hf_rope import RopeByLayerType
-from ckptflow.bindings.windows import LayerTypes, Period, full_every, gguf_window
+from ckptflow.bindings.windows import GgufPeriod, LayerTypes, Period, full_every, gguf_window
 from ckptflow.records.settings import Real
 from ckptflow.spec import Settings
 from ckptflow.spec.names import Q_NORM, Q
@@ -78,8 +78,8 @@ GEMMA2 = _GEMMA.variant(
         "gemma2",
         Key("attn_logit_softcapping", "attention.softcap", default=50.0),
         Key("final_logit_softcapping", "logit_softcap", default=30.0),
-        gguf_window(4096),
-        Period("attention.sliding_window_pattern", 2),
+        gguf_window(default=4096),
+        GgufPeriod(2),
         llama_cpp_scale(46),
         Fixed("tied", True),
         folds=[Fold("attention.scale", Q)],
@@ -105,8 +105,8 @@ GEMMA3 = _GEMMA.variant(
     gguf=Binding(
         "gemma3",
         Key("final_logit_softcapping", "logit_softcap"),
-        Key("attention.sliding_window", "attention.window"),
-        Period("attention.sliding_window_pattern", 6),
+        gguf_window(is_optional=True),
+        GgufPeriod(6),
         Key("rope.freq_base_swa", "local_rope.theta", default=1e4),
         Fixed("local_rope.scaling", None),
         llama_cpp_scale(62),

@@ -9,7 +9,7 @@ from ckptflow.bindings import Binding, Key, Left, Only, Require, UnhandledError,
 from ckptflow.bindings.gguf_rope import DIVISORS
 from ckptflow.bindings.hf_rope import SHARE, kind_of, read_rope, share_of, stated
 from ckptflow.bindings.keys import Config, KeyRow
-from ckptflow.bindings.windows import LayerTypes, full_every, gguf_window
+from ckptflow.bindings.windows import LayerTypes, full_every, gguf_window, needs_layers_of
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Stack
 from ckptflow.records.documents import as_type
@@ -266,6 +266,7 @@ GEMMA4 = GEMMA3.variant(
         Key("attention.shared_kv_layers", "attention.shared_kv_layers"),
         GgufLayers(),
         gguf_window(),
+        needs_layers_of(FULL, SLIDING),
         Key("attention.value_length_swa", "attention.local_head_dim"),
         Key("attention.key_length_swa", "attention.local_head_dim"),
         Key("rope.dimension_count_swa", "local_rope.dim"),

@@ -5,7 +5,7 @@ from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, UNTIED
 from ckptflow.bindings import Binding, Fixed, Has, Key
 from ckptflow.bindings.gguf_rope import YarnKey
 from ckptflow.bindings.hf_rope import ORIGINAL, Rope
-from ckptflow.bindings.windows import LayerTypes, Period, full_every, gguf_window
+from ckptflow.bindings.windows import GgufPeriod, LayerTypes, full_every, gguf_window
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Interleave, Transpose
 from ckptflow.spec import Spec
@@ -80,7 +80,7 @@ GPT_OSS = DECODER.variant(
         Fixed("attention.out_bias", True),
         UNTIED,
         gguf_window(),
-        Period("attention.sliding_window_pattern", 2),
+        GgufPeriod(2),
         # llama.cpp has one approximation for both. It ignores this key, which is for the way back.
         YarnKey("yarn_truncate", lambda flag: {"truncate": flag}, lambda yarn: yarn.truncate or None, False, bool),
         tensors=lambda spec: [Row("blk.{i}.post_attention_norm.weight", MLP_NORM)],

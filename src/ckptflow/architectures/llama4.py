@@ -7,7 +7,7 @@ from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER
 from ckptflow.bindings import Binding, Fixed, Key, UnhandledError
 from ckptflow.bindings.gguf_rope import RopeScaling
 from ckptflow.bindings.keys import Config, KeyRow
-from ckptflow.bindings.windows import HF_NOPE_LAYERS, LayerTypes, Period, last_of_every
+from ckptflow.bindings.windows import HF_NOPE_LAYERS, GgufPeriod, LayerTypes, last_of_every
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Stack, Transpose
 from ckptflow.records.documents import as_type
@@ -146,7 +146,7 @@ LLAMA4 = DECODER.variant(
         _EXPERTS_EVERY,
         RopeScaling(has_divisors=True),
         GgufChunks(),
-        Period("attention.sliding_window_pattern", 4, CHUNKED),
+        GgufPeriod(4, CHUNKED),
         Fixed("nope_layers", lambda settings: last_of_every(4, settings)),
         Fixed("attention.temperature", Temperature(0.1, _CHUNK)),
         Fixed(

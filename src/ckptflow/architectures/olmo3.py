@@ -3,7 +3,7 @@
 from ckptflow.architectures.olmo2 import OLMO2
 from ckptflow.bindings import Binding, Fixed, Ignored, Key
 from ckptflow.bindings.hf_rope import RopeByLayerType
-from ckptflow.bindings.windows import LayerTypes, Period, full_every
+from ckptflow.bindings.windows import GgufPeriod, LayerTypes, full_every, gguf_window
 
 OLMO3 = OLMO2.variant(
     "olmo3",
@@ -17,8 +17,8 @@ OLMO3 = OLMO2.variant(
     ),
     gguf=Binding(
         "olmo2",
-        Key("attention.sliding_window", "attention.window"),
-        Period("attention.sliding_window_pattern", 4),
+        gguf_window(is_optional=True),
+        GgufPeriod(4),
         Ignored("rope.freq_base_swa"),  # llama.cpp reads it, and then turns every layer by the same base
         Fixed("local_rope.scaling", None),
     ),

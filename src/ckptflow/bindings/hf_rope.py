@@ -108,6 +108,10 @@ class RopeByLayerType(KeyRow):
 
     def read(self, config: Config, settings: Settings) -> None:
         nested = stated(config, "rope_parameters")
+        if nested and not nested.keys() & {FULL, SLIDING}:
+            raise UnhandledError(
+                "rope_parameters does not say for which type of layer it is, so transformers ignores it"
+            )
         full = {"rope_theta": config["rope_theta"]} | stated(nested, FULL) | stated(config, "rope_scaling")
         if "rope_type" not in full and "type" in full:
             raise UnhandledError("rope_scaling says `type`, which transformers 4 obeys and 5 ignores; say `rope_type`")

@@ -1,11 +1,11 @@
 """The ways in which configs say which layers have a sliding window, or no RoPE."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
-from ckptflow.bindings.keys import Config, Key, KeyRow, UnhandledError
+from ckptflow.bindings.keys import Config, Key, KeyRow, Require, UnhandledError
 from ckptflow.records.documents import as_type
 from ckptflow.records.settings import Count
 from ckptflow.spec import Settings
@@ -20,27 +20,58 @@ def full_every(period: int, settings: Settings, others: LayerType = SLIDING) -> 
 
 
 class Period(Key):
-    """A key that gives the period of `full_every`. llama.cpp passes over a list in its place."""
+    """A key that gives the period of `full_every`."""
 
     def __init__(self, name: str, usual: int, others: LayerType = SLIDING) -> None:
-        def types(period: int | list[bool], settings: Settings) -> tuple[LayerType, ...]:
-            return full_every(usual if isinstance(period, list) else period, settings, others)
+        self._usual, self._others = usual, others
+        super().__init__(name, "layer_types", default=usual, kind=Count, read=self._types, write=self._period)
 
-        def period(types: tuple[LayerType, ...], settings: Settings) -> int:
-            first = types.index(FULL) + 1 if FULL in types else max(usual, len(types) + 1)
-            return first if types == full_every(first, settings, others) else usual
+    def _types(self, period: int, settings: Settings) -> tuple[LayerType, ...]:
+        return full_every(period, settings, self._others)
 
-        super().__init__(name, "layer_types", default=usual, kind=Count | list[bool], read=types, write=period)
+    def _period(self, types: tuple[LayerType, ...], settings: Settings) -> int:
+        first = types.index(FULL) + 1 if FULL in types else max(self._usual, len(types) + 1)
+        return first if types == self._types(first, settings) else self._usual
 
 
-def gguf_window(default: int | None = None) -> Key:
-    """For a graph that always has a window. One as long as the context stands for none."""
-    return Key(
-        "attention.sliding_window",
-        "attention.window",
-        default=default,
-        write=lambda window, settings: window or settings["context"],
-    )
+class GgufPeriod(Period):
+    """llama.cpp aborts unless it has layers of both kinds, so only such a period is ever written."""
+
+    def __init__(self, usual: int, others: LayerType = SLIDING) -> None:
+        super().__init__("attention.sliding_window_pattern", usual, others)
+
+    def read(self, config: Config, settings: Settings) -> None:
+        is_passed_over = isinstance(config.get(self.name), list)  # llama.cpp's converter writes one, which it ignores
+        super().read({} if is_passed_over else config, settings)
+
+    def _period(self, types: tuple[LayerType, ...], settings: Settings) -> int:
+        period = super()._period(types, settings)
+        return period if 1 < period <= len(types) else min(self._usual, len(types))
+
+    def obstacles(self, settings: Settings) -> Iterator[str]:
+        if settings["layers"] == 1:
+            yield "num_hidden_layers is 1, and llama.cpp needs a layer with a window and one without"
+
+
+def gguf_window(*, default: int | None = None, is_optional: bool = False) -> Key:
+    """Where the graph always has a window, one as long as the context stands for none."""
+
+    def write(window: int | None, settings: Settings) -> int | None:
+        if window and SLIDING in settings["layer_types"]:
+            return window
+        return None if is_optional else int(settings["context"])
+
+    return Key("attention.sliding_window", "attention.window", default=default, write=write)
+
+
+def needs_layers_of(*kinds: LayerType) -> Require:
+    """For a graph of llama.cpp's that aborts when one of its caches has no layer."""
+
+    def check(settings: Settings) -> str | None:
+        missing = [kind for kind in kinds if kind not in settings["layer_types"]]
+        return f"layer_types has no {missing[0]}, without which llama.cpp does not run" if missing else None
+
+    return Require("layer types", check)
 
 
 class LayerTypes(Key):

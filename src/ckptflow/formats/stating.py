@@ -18,6 +18,7 @@ _USUAL_NAMES = {
     "attention.out_bias": "attention_bias",
     "attention.qk_norm": "q_norm",
     "mlp.bias": "mlp_bias",
+    "latent.eps": "the eps of the latent norms, which ignore rms_norm_eps,",
     "attention.window": "sliding_window",
 }
 # What differs only because something else does.

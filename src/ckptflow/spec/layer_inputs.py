@@ -2,14 +2,13 @@
 
 import msgspec
 
-from ckptflow.records.settings import Count
 from ckptflow.spec import names
 from ckptflow.spec.names import Shapes, module
 from ckptflow.spec.parts import Size
 
 
 class LayerInputs(msgspec.Struct, frozen=True, kw_only=True):
-    vocab: Count
+    vocab: Size
     width: Size = 0
 
     def input_shapes(self, width: int, layers: int) -> Shapes:

@@ -19,6 +19,8 @@ from ckptflow.plan.view import View
 _INERT = (
     "pooling_type",
     "rope.scaling.finetuned",
+    "attention.layer_norm_epsilon",
+    "attention.layer_norm_rms_epsilon",
     *(f"rope.scaling.yarn_{name}" for name in ("attn_factor", "beta_fast", "beta_slow", "ext_factor")),
 )
 _ZERO_IS_A_VALUE = ("attention.sliding_window_pattern",)  # elsewhere llama.cpp takes 0 for "none"
