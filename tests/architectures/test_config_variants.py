@@ -12,7 +12,7 @@ from support.routes import convert
 
 from ckptflow.errors import RefusalError
 
-ROWS = {name: row for name, row in rows().items() if ", " not in name}  # one for each class
+ROWS = {name: row for name, row in rows().items() if ", " not in name or name == "gemma4, experts"}
 # ggml's approximations show more where a variant makes the activations larger. A lost setting costs 0.1 or more.
 HEADROOM = 5
 

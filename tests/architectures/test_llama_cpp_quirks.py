@@ -18,6 +18,7 @@ SILENT = [
     ("phi3", {"sliding_window": 9}, "sliding_window"),
     ("gemma2", {"query_pre_attn_scalar": 23}, "query_pre_attn_scalar"),
     ("gemma2", {"attn_logit_softcapping": None}, "attn_logit_softcapping"),
+    ("gemma3", {"sliding_window_pattern": 6}, "layer_types has no full_attention"),
     ("gemma4", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
     ("gpt_oss", {"swiglu_limit": 2.0}, "swiglu_limit"),
     ("qwen3_5", {"linear_value_head_dim": 28}, "linear_value_head_dim"),

@@ -11,7 +11,7 @@ from support.architectures import rows
 from support.ggml import tensor_digests
 from support.models import edit_json, save_tiny, tiny_model
 from support.published_configs import PUBLISHED
-from support.routes import assert_same_bits, convert, hf_tensors
+from support.routes import assert_same_bits, convert, hf_tensors, rewrite_gguf
 
 from ckptflow.formats import FORMATS
 from ckptflow.formats.hf.reading import architecture_of
@@ -100,3 +100,15 @@ def test_published_code_that_transformers_has_taken_in_is_no_obstacle(tmp_path, 
     edit_json(source / "config.json", auto_map={"AutoModelForCausalLM": "modeling_own.OwnForCausalLM"})
     (source / "modeling_own.py").write_text("raise SystemExit('never run')")
     assert convert(source, "gguf", tmp_path / "out").verification.function
+
+
+def test_prediction_blocks_in_a_gguf_are_named_as_left(tmp_path):
+    """llama.cpp's converter appends them as further blocks."""
+    settings = ROWS["glm4_moe"].settings
+    source = save_tiny(tmp_path / "source", "glm4_moe", **settings | {"num_hidden_layers": 4})
+    path = convert(source, "gguf", tmp_path / "there", verify="none").folder / "model.gguf"
+    rewrite_gguf(path := path.rename(tmp_path / "other.gguf"), {"glm4moe.nextn_predict_layers": 1})
+    back = convert(path, "hf", tmp_path / "back")
+    assert any(PREDICTION in note for note in back.manifest.notes)
+    kept = {name: value for name, value in hf_tensors(source).items() if ".layers.3." not in name}
+    assert_same_bits(hf_tensors(back.folder), kept)

@@ -1,5 +1,6 @@
 """DeepSeek-V3: latent attention, a few dense layers, then experts chosen by sigmoid scores from the best groups."""
 
+from math import isclose
 from typing import Literal
 
 from ckptflow.architectures import experts
@@ -104,17 +105,21 @@ def _scale(settings: Settings) -> float:
     return float(mscale**2 * settings["attention.head_dim"] ** -0.5)
 
 
-def _llama_cpp_scale(settings: Settings) -> float:
-    """It also multiplies the scores by yarn's amplitude, and by the usual one if the scaling is not yarn."""
+def _scores_as_llama_cpp(settings: Settings) -> str | None:
+    """It also multiplies the scores by yarn's amplitude, and by the usual one if the scaling is linear."""
     scaling = settings["rope.scaling"]
     amplitude = scaling.amplitude if isinstance(scaling, Yarn) else yarn_mscale(scaling.factor) if scaling else 1.0
-    return amplitude**2 * _scale(settings)
+    if not isclose(amplitude, 1):
+        return "rope_scaling is not yarn with equal mscale and mscale_all_dim, so llama.cpp would scale scores wrongly"
+    return None
 
 
-def _llama_cpp_q_rank(rank: int, settings: Settings) -> int | None:
-    """It takes any model with as many layers as DeepSeek-V2-Lite, or two others like it, to have none."""
-    is_lite = settings["layers"] in (26, 27) or (settings["layers"], settings["vocab"]) == (48, 128256)
-    return None if is_lite else rank or None
+def _rank_as_llama_cpp(settings: Settings) -> str | None:
+    """It takes any model with as many layers as DeepSeek-V2-Lite, or two others like it, for that one."""
+    layers, rank = settings["layers"], settings["latent.q_rank"]
+    if rank and (layers in (26, 27) or (layers, settings["vocab"]) == (48, 128256)):
+        return f"q_lora_rank is {rank}, and llama.cpp takes a model of {layers} layers to have none"
+    return None
 
 
 def _keys_and_values(spec: Spec) -> Interleave:
@@ -182,7 +187,7 @@ DEEPSEEK_V3 = DECODER.variant(
             "attention.q_lora_rank",
             "latent.q_rank",
             kind=Size,
-            read=_llama_cpp_q_rank,
+            read=lambda rank, settings: rank or None,
             write=lambda rank, settings: rank or 0,
         ),
         Key("attention.kv_lora_rank", "latent.kv_rank"),
@@ -201,7 +206,8 @@ DEEPSEEK_V3 = DECODER.variant(
             lambda tenth: dict.fromkeys(("mscale", "mscale_all_dim"), round(10 * tenth, 9)),
             lambda yarn: yarn.mscale_all_dim / 10 if yarn.mscale_all_dim else None,
         ),
-        Fixed("attention.scale", _llama_cpp_scale),
+        Require("rope.scaling", _scores_as_llama_cpp),
+        Require("latent.q_rank", _rank_as_llama_cpp),
         Fixed("latent.eps", lambda settings: settings["norms.eps"]),
         Fixed("rope.interleaved", True),
         without=[WHOLE_HEADS_TURNED.name],

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from ckptflow.architectures import experts
 from ckptflow.architectures.decoder import WIDTH_OF_WHOLE_HEADS
 from ckptflow.architectures.gemma import GEMMA3
 from ckptflow.bindings import Binding, Key, Left, Only, Require, UnhandledError, implied
@@ -188,6 +187,10 @@ def _shares_as_llama_cpp(settings: Settings) -> str | None:
     return None
 
 
+def _if_experts(size: int, settings: Settings) -> int | None:
+    return size if settings["experts.count"] else None
+
+
 def _unused_keys(template: str) -> Left:
     """The published files have K and V in the layers that take another's."""
 
@@ -220,9 +223,9 @@ GEMMA4 = GEMMA3.variant(
         Key("use_double_wide_mlp", "mlp.doubles_with_shared_kv"),
         Key("hidden_size_per_layer_input", "layer_inputs.width"),
         Key("vocab_size_per_layer_input", "layer_inputs.vocab", default=262144),
-        Key("num_experts", "experts.count", write=lambda count, settings: count or None),
-        Key("top_k_experts", "experts.used", write=lambda used, settings: used or None),
-        experts.HF_WIDTH,
+        Key("num_experts", "experts.count", write=_if_experts),
+        Key("top_k_experts", "experts.used", write=_if_experts),
+        Key("moe_intermediate_size", "experts.width", write=_if_experts),
         Key(
             "enable_moe_block",
             "experts.count",
@@ -280,8 +283,9 @@ GEMMA4 = GEMMA3.variant(
             write=lambda cap, settings: cap or 0.0,
         ),
         Key("embedding_length_per_layer_input", "layer_inputs.width"),
-        *experts.GGUF_COUNTS[:2],
-        experts.GGUF_WIDTH,
+        Key("expert_count", "experts.count", write=_if_experts),
+        Key("expert_used_count", "experts.used", write=_if_experts),
+        Key("expert_feed_forward_length", "experts.width", write=_if_experts),
         Require("shared keys", _shares_as_llama_cpp),
         without=[*GgufLayers.names, "attention.scale"],
         tensors=lambda spec: [

@@ -20,7 +20,7 @@ class _DenseKeys(msgspec.Struct):
 
 class DenseLayers(KeyRow):
     name, names = "mlp_only_layers", _DenseKeys.__struct_fields__
-    carries = {"experts.dense_layers": "mlp_only_layers (with decoder_sparse_step)"}
+    carries = {"experts.dense_layers": "mlp_only_layers (or decoder_sparse_step)"}
 
     def read(self, config: Config, settings: Settings) -> None:
         keys = as_type(config, _DenseKeys, self.name)

@@ -101,10 +101,15 @@ class RopeByLayerType(KeyRow):
         self.carries = {
             "rope.theta": "rope_theta",
             "rope.scaling": "rope_scaling",
-            "local_rope.theta": local_theta if isinstance(local_theta, str) else "rope_parameters",
+            "local_rope.theta": local_theta if isinstance(local_theta, str) else "the sliding layers' rope_theta",
             "local_rope.scaling": "rope_parameters",
         }
-        self.names = tuple(self.carries.values())
+        self.names = (
+            "rope_theta",
+            "rope_scaling",
+            "rope_parameters",
+            *([local_theta] if isinstance(local_theta, str) else []),
+        )
 
     def read(self, config: Config, settings: Settings) -> None:
         nested = stated(config, "rope_parameters")

@@ -49,7 +49,7 @@ class Key(KeyRow):
     """A key and the paths that it sets. If it is absent or null, they stay as they are.
 
     `read` and `write` translate its value, which is then of type `kind`. An alias wins over the name. A key with a
-    `default` is left out, not null, where there is nothing to write.
+    `default` is left out, not null, where there is nothing to write. Messages name it as `called`.
     """
 
     def __init__(
@@ -61,8 +61,9 @@ class Key(KeyRow):
         read: Translation = _as_it_is,
         write: Translation = _as_it_is,
         aliases: tuple[str, ...] = (),
+        called: str | None = None,
     ) -> None:
-        self.name, self.names, self.carries = name, (*aliases, name), dict.fromkeys(paths, name)
+        self.name, self.names, self.carries = name, (*aliases, name), dict.fromkeys(paths, called or name)
         self._default, self._kind, self._read, self._write = default, kind or FIELDS[paths[0]].type, read, write
 
     def read(self, config: Config, settings: Settings) -> None:
@@ -123,10 +124,17 @@ class Only(KeyRow):
 
 
 class Require(KeyRow):
-    """A condition on several settings at once. `check` gives the reason if it does not hold."""
+    """A condition on several settings at once. `check` gives the reason if it does not hold.
+
+    If it is named after a path, its reason takes the place of the one that would be derived for that path.
+    """
+
+    @staticmethod
+    def name_for(name: str) -> str:
+        return f"require {name}"
 
     def __init__(self, name: str, check: Callable[[Settings], str | None]) -> None:
-        self.name, self._check = f"require {name}", check
+        self.name, self._check = self.name_for(name), check
 
     def obstacles(self, settings: Settings) -> Iterator[str]:
         return filter(None, [self._check(settings)])

@@ -138,6 +138,7 @@ HF_NOPE_LAYERS = (
         "no_rope_layers",  # despite its name, 1 for each layer that has RoPE
         "nope_layers",
         kind=list[int],
+        called="no_rope_layers (or no_rope_layer_interval)",
         read=_nope_layers,
         write=lambda layers, settings: [int(layer not in layers) for layer in range(settings["layers"])],
     ),

@@ -47,6 +47,11 @@ class Settings(dict[str, Any]):
             raise KeyError(path)
         return _DERIVED.get(path, FIELDS[path].default)
 
+    def default(self, path: str) -> Any:
+        """What it would be if nothing stated it."""
+        value = self.__missing__(path)
+        return value(self) if callable(value) else value
+
     @classmethod
     def of(cls, spec: Spec) -> Self:
         flat = {name: value for name, value in asdict(spec).items() if name not in _PARTS}

@@ -37,6 +37,6 @@ def summarise(spec: Spec) -> dict[str, Any]:
         summary |= {"rope_theta": spec.rope.theta, "rope_scaling": spec.rope.scaling or {}, "rotary_dim": spec.rope.dim}
     for path in FIELDS:
         is_shown = path in _ALWAYS_SHOWN.values() or path.startswith(_SHOWN_OTHERWISE)
-        if not is_shown and settings[path] != settings.__missing__(path):
+        if not is_shown and settings[path] != settings.default(path):
             summary[path.replace(".", "_")] = settings[path]
     return dict(msgspec.to_builtins(summary))

@@ -40,9 +40,9 @@ def architecture_of(config: Config) -> tuple[Architecture, Config]:
             shared = ("tie_word_embeddings", "bos_token_id", "eos_token_id", "pad_token_id")
             overruled = {key: config[key] for key in shared if config.get(key) is not None}
             return found, {**text, **overruled, **found.wrappers[model_type]}
-    raise UnhandledError(
-        f"unsupported architecture: model_type is {model_type!r} (docs/adding-an-architecture.md shows how to add one)"
-    )
+    tower = f", with a text model of type {text.get('model_type')!r:.80}" if isinstance(text, dict) else ""
+    guide = "docs/adding-an-architecture.md shows how to add one"
+    raise UnhandledError(f"unsupported architecture: model_type is {model_type!r}{tower} ({guide})")
 
 
 def _check_class(config: Config, architecture: Architecture, is_wrapped: bool) -> bool:
@@ -62,8 +62,10 @@ def _table_names(
 ) -> tuple[dict[str, str], list[str]]:
     """The stored name for each bare name of the table, and a note for each kind of tensor that is left out."""
     patterns, names, left = binding.left_patterns(spec), {}, {}
-    for key, name in by_bare_name(where, model.stored).items():
-        note = TEXT_ONLY if is_wrapped and not _TEXT_TOWER.match(key) else None
+    stored = by_bare_name(where, model.stored)
+    has_towers = is_wrapped and any(key.startswith("language_model.") for key in stored)
+    for key, name in stored.items():
+        note = TEXT_ONLY if has_towers and not _TEXT_TOWER.match(key) else None
         key = _TEXT_TOWER.sub("", key)
         note = next((text for pattern, text in patterns if pattern.fullmatch(key)), note)
         if note is not None:
