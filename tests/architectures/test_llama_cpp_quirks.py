@@ -1,11 +1,12 @@
 """Settings that llama.cpp would load and then run wrongly, and its own mixes of types."""
 
 import pytest
+from safetensors.torch import save_file
 from support.architectures import GGML_GELU, rows
 from support.ggml import llama_quantize, tensor_digests
 from support.llama_cpp import llama_cpp_logits
 from support.models import hf_logits, save_tiny
-from support.routes import convert
+from support.routes import convert, hf_tensors
 
 from ckptflow.errors import RefusalError
 
@@ -50,8 +51,10 @@ def test_a_setting_that_llama_cpp_fixes_is_refused_by_name(tmp_path, name, chang
 def test_gemma_at_the_depth_of_the_27b(tmp_path, name, layers, scalar):
     sizes = {"hidden_size": 36, "intermediate_size": 20, "head_dim": 24}
     source = saved(tmp_path, name, sizes | {"num_hidden_layers": layers, "query_pre_attn_scalar": scalar})
-    # The error of ggml's GELU grows with depth. The wrong scale costs more than 0.3.
-    assert_agrees(convert(source, "gguf", tmp_path / "out", verify="none"), source, 20 * GGML_GELU)
+    # So many layers would magnify the error of ggml's GELU past any bound, so the MLPs are silenced.
+    tensors = {name: value * ("up_proj" not in name) for name, value in hf_tensors(source).items()}
+    save_file(tensors, source / "model.safetensors")
+    assert_agrees(convert(source, "gguf", tmp_path / "out", verify="none"), source, GGML_GELU)
 
 
 def test_longrope_says_how_to_get_the_short_factors(tmp_path):

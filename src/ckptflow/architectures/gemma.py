@@ -3,7 +3,7 @@
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, WIDTH_OF_WHOLE_HEADS, activation
 from ckptflow.bindings import Binding, Fixed, Fold, Key, Only
 from ckptflow.bindings.hf_rope import RopeByLayerType
-from ckptflow.bindings.windows import GgufPeriod, LayerTypes, Period, full_every, gguf_window
+from ckptflow.bindings.windows import HF_WINDOW, GgufPeriod, LayerTypes, Period, full_every, gguf_window
 from ckptflow.records.settings import Real
 from ckptflow.spec import Settings
 from ckptflow.spec.names import Q_NORM, Q
@@ -41,7 +41,7 @@ _GEMMA = DECODER.variant(
             write=lambda scale, settings: max(1, round(scale**-2)),
         ),
         Key("final_logit_softcapping", "logit_softcap"),
-        Key("sliding_window", "attention.window"),
+        HF_WINDOW,
         Only("use_bidirectional_attention", False),
         WIDTH_OF_WHOLE_HEADS,
         without=["hidden_act"],

@@ -3,10 +3,29 @@
 from ckptflow.architectures import gpt2
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, UNTIED, WHOLE_HEADS_TURNED
 from ckptflow.bindings import Binding, Key, Left, implied
-from ckptflow.bindings.hf_rope import Rope
+from ckptflow.bindings.hf_rope import SHARE, Rope
+from ckptflow.bindings.keys import Config
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Interleave
+from ckptflow.records.documents import as_type
+from ckptflow.records.settings import Count
+from ckptflow.spec import Settings
 from ckptflow.spec.names import ATTENTION_NORM, DOWN, EMBEDDING, FINAL_NORM, HEAD, MLP_NORM, OUT, UP, K, Q, V
+
+
+class PartialRope(Rope):
+    """transformers takes its share of a leftover `head_dim`, although attention ignores that key."""
+
+    def __init__(self) -> None:
+        super().__init__("rotary_emb_base", share="rotary_pct")
+        self.names += ("head_dim",)
+
+    def read(self, config: Config, settings: Settings) -> None:
+        super().read(config, settings)
+        if config.get("head_dim"):
+            share = float(self.parameters(config).get(SHARE, 1.0))
+            settings["rope.dim"] = int(share * as_type(config["head_dim"], Count, "head_dim"))
+
 
 GPT_NEOX = DECODER.variant(
     "gpt_neox",
@@ -17,7 +36,7 @@ GPT_NEOX = DECODER.variant(
         Key("layer_norm_eps", "norms.eps", default=1e-5),
         Key("use_parallel_residual", "parallel_residual", default=True),
         ATTENTION_BIAS,
-        Rope("rotary_emb_base", share="rotary_pct"),
+        PartialRope(),
         without=["num_key_value_heads", "head_dim", "rms_norm_eps"],
         defaults={
             "vocab_size": 50432,

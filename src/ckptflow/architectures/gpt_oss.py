@@ -5,7 +5,7 @@ from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, UNTIED
 from ckptflow.bindings import Binding, Fixed, Has, Key
 from ckptflow.bindings.gguf_rope import YarnKey
 from ckptflow.bindings.hf_rope import ORIGINAL, Rope
-from ckptflow.bindings.windows import GgufPeriod, LayerTypes, full_every, gguf_window
+from ckptflow.bindings.windows import HF_WINDOW, GgufPeriod, LayerTypes, full_every, gguf_window
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Interleave, Transpose
 from ckptflow.spec import Spec
@@ -51,7 +51,7 @@ GPT_OSS = DECODER.variant(
         Key("swiglu_alpha", "experts.swiglu_alpha"),
         Key("swiglu_limit", "experts.swiglu_limit"),
         ATTENTION_BIAS,
-        Key("sliding_window", "attention.window"),
+        HF_WINDOW,
         LayerTypes(),
         Rope(default={"rope_type": "yarn", "factor": 32.0, ORIGINAL: 4096, "truncate": False}),
         without=["hidden_act"],

@@ -53,6 +53,10 @@ class GgufPeriod(Period):
             yield "num_hidden_layers is 1, and llama.cpp needs a layer with a window and one without"
 
 
+# For a class that makes its sliding mask whether or not a layer uses it.
+HF_WINDOW = Key("sliding_window", "attention.window", write=lambda window, settings: window or settings["context"])
+
+
 def gguf_window(*, default: int | None = None, is_optional: bool = False) -> Key:
     """Where the graph always has a window, one as long as the context stands for none."""
 
