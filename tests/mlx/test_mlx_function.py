@@ -86,7 +86,7 @@ REFUSED = {
     "attention_bias is True": ("qwen3", {"attention_bias": True}),
     "final_logit_softcapping is 5": ("gemma3_text", {"final_logit_softcapping": 5.0}),
     "layer_types has full_attention at layer 0": ("gemma3_text", {"layer_types": [FULL, LOCAL, LOCAL, FULL]}),
-    "layer_types has sliding_attention at layer 3": ("gemma3_text", {"sliding_window_pattern": 6}),
+    "layer_types has no full_attention": ("gemma3_text", {"sliding_window_pattern": 6}),
     "long_factor the format would use for short texts": ("phi3", longrope([1.0] * 12)),
     "sliding_window is 30": ("gemma2", {"sliding_window": 30}),
     "attn_logit_softcapping is None": ("gemma2", {"attn_logit_softcapping": None}),

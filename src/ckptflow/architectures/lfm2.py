@@ -5,7 +5,7 @@ import msgspec
 from ckptflow.architectures.decoder import DECODER, PLAIN_HEAD_DIM
 from ckptflow.bindings import Binding, Key, Require, UnhandledError
 from ckptflow.bindings.keys import Config, KeyRow
-from ckptflow.bindings.windows import LayerTypes
+from ckptflow.bindings.windows import LayerTypes, needs_layers_of
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Unflatten, round_up
 from ckptflow.records.documents import as_type
@@ -106,6 +106,7 @@ LFM2 = DECODER.variant(
     gguf=Binding(
         "lfm2",
         GgufKvHeads(),
+        needs_layers_of(FULL, CONV),
         Key("shortconv.l_cache", "conv.kernel"),
         Require("kernel", _looks_back),
         PLAIN_HEAD_DIM,
