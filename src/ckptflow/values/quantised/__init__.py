@@ -65,8 +65,8 @@ def dequantised(config_path: Path, contents: Contents, *, keeps_layout: bool = F
     if not entries.weights:
         return Contents(config, tensors, (f"the config says {scheme}, but no weight is quantised, so that is dropped",))
     note = (
-        f"the source is quantised with {scheme}; its weights are dequantised in float32 and then rounded once, "
-        f"and `native` means {entries.dtype}"
+        f"the source is quantised with {scheme}. `native` keeps those weights where the format can; otherwise they "
+        f"are dequantised in float32 and rounded once, and `native` means {entries.dtype}"
     )
     if method == "mlx" and not keeps_layout:  # transformers cannot load MLX's packing, so it is never kept
         return Contents(config, mlx.as_transformers(entries, tensors), (note,))
