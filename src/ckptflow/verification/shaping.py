@@ -182,3 +182,25 @@ def transposed(weight: Weight) -> Weight:
     if len(weight.shape) == 3:
         return stacked([transposed(matrix) for matrix in experts(weight)])
     return derived(torch.t, weight, shape=weight.shape[::-1])
+
+
+def alternating(gate: Weight, up: Weight) -> Weight:
+    """The experts' gate and up projections, or their biases, with the outputs of the two in turn."""
+
+    def order(rows: Tensor) -> Tensor:
+        return rows.view(2, -1).T
+
+    if len(gate.shape) == 2:
+        return columns_reordered(side_by_side([gate, up]), order)
+    return stacked([reordered(both, order) for both in experts(fused_experts(gate, up))])
+
+
+def latent_heads(keys: Weight, values: Weight) -> Weight:
+    """Latent attention's `kv_b_proj`, from two matrices for each head, of which the keys' is transposed."""
+    heads = fused_experts(transposed(keys), values)
+    return reshaped(heads, *as_matrix(heads.shape))
+
+
+def depthwise(kernels: Weight) -> Weight:
+    """A convolution's kernels, one in each row, with the axis that torch has for their single input channel."""
+    return reshaped(kernels, kernels.shape[0], 1, kernels.shape[-1])

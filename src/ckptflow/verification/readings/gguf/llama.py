@@ -1,9 +1,9 @@
-"""llama.cpp's `llama`, which holds Mistral too."""
+"""llama.cpp's `llama`, which holds Mistral and Mixtral too."""
 
 from typing import Any
 
 from ckptflow.verification.readings.base import Reading, llama_type
-from ckptflow.verification.readings.gguf.model import LLAMA_LAYER, GgufModel
+from ckptflow.verification.readings.gguf.model import LLAMA_LAYER, GgufModel, experts
 
 
 def biases(model: GgufModel) -> dict[str, Any]:
@@ -15,6 +15,9 @@ def biases(model: GgufModel) -> dict[str, Any]:
 
 def read(model: GgufModel) -> Reading:
     config = model.llama_config("llama") | llama_type(model.width, model.heads) | biases(model)
+    if model.key("expert_count", int, 0):
+        config |= {"model_type": "mixtral"} | model.expert_counts()
+        model.fuse_experts()
     divisors = model.rope_divisors()
     model.unpair_rope()
-    return Reading(config, model.renamed(LLAMA_LAYER), divisors)
+    return Reading(config, model.renamed(LLAMA_LAYER | experts()), divisors)

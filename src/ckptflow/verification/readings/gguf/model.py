@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -23,9 +23,13 @@ ATTENTION = {
 QK_NORMS = {"attn_q_norm": "self_attn.q_norm", "attn_k_norm": "self_attn.k_norm"}
 MLP = {"ffn_gate": "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.down_proj"}
 LLAMA_LAYER = ATTENTION | MLP | {"ffn_norm": "post_attention_layernorm"}
+POST_NORMS = {"post_attention_norm": "post_attention_layernorm", "post_ffw_norm": "post_feedforward_layernorm"}
 
 # llama.cpp only prints these, or uses them for something other than logits.
-_HARMLESS = re.compile(r"vocab_size|pooling_type|rope\.scaling\.(finetuned|original_context_length)")
+_HARMLESS = re.compile(
+    r"vocab_size|pooling_type"
+    r"|rope\.scaling\.(finetuned|original_context_length|yarn_(beta_fast|beta_slow|attn_factor|ext_factor))"
+)
 
 
 def experts(module: str = "mlp", router: str = "gate") -> dict[str, str]:
@@ -35,6 +39,15 @@ def experts(module: str = "mlp", router: str = "gate") -> dict[str, str]:
         "ffn_gate_up_exps.weight": f"{module}.experts.gate_up_proj",
         "ffn_down_exps.weight": f"{module}.experts.down_proj",
     }
+
+
+def separate_experts(module: str) -> dict[str, str]:
+    """The names that `readings.experts.transposed_experts` takes."""
+    return {f"ffn_{matrix}_exps": f"{module}.experts.{matrix}_proj" for matrix in ("gate", "up", "down")}
+
+
+def shared_expert(module: str) -> dict[str, str]:
+    return {f"ffn_{matrix}_shexp": f"{module}.{matrix}_proj" for matrix in ("gate", "up", "down")}
 
 
 class GgufModel:
@@ -48,6 +61,7 @@ class GgufModel:
         self._keys = {key.removeprefix(self._prefix): keys[key] for key in keys if key.startswith(self._prefix)}
         self._unread = set(self._keys)
         self.layers, self.width = self.key("block_count", int), self.key("embedding_length", int)
+        self._blocks = self.layers
 
     def key(self, name: str, kind: type[T], default: T | None = None) -> T:
         """Without a default the key is required. llama.cpp refuses a value of another type."""
@@ -67,9 +81,17 @@ class GgufModel:
         """A key that holds one value for all layers, or one for each."""
         if not isinstance(self._keys.get(name), list):
             return [self.key(name, kind, default)] * self.layers
-        if len(values := self.key(name, list)) != self.layers:
-            raise MismatchError(f"{self._prefix}{name} has {len(values)} values for {self.layers} layers")
-        return values
+        if len(values := self.key(name, list)) != self._blocks:
+            raise MismatchError(f"{self._prefix}{name} has {len(values)} values for {self._blocks} layers")
+        return values[: self.layers]
+
+    def leave_out_draft_layers(self) -> None:
+        """For an architecture whose last blocks may be for multi-token prediction, which gives no logits."""
+        self.layers = self._blocks - self.key("nextn_predict_layers", int, 0)
+
+    def ignore(self, *names: str) -> None:
+        """For keys that converters write, and that llama.cpp does not obey in this architecture."""
+        self._unread -= set(names)
 
     def expect(self, name: str, value: Any) -> None:
         """For a key that may be absent, and whose other values transformers' model cannot follow."""
@@ -94,6 +116,15 @@ class GgufModel:
     def head_size(self) -> int:
         return self.key("attention.key_length", int, self.width // self.heads)
 
+    @property
+    def mlp_width(self) -> int:
+        """The first layer's. A model that has only experts need not state one."""
+        return next(iter(self.by_layer("feed_forward_length", int, 0 if self.has("expert_count") else None)), 0)
+
+    def expect_square_queries(self) -> None:
+        if self.heads * self.head_size != self.width:
+            raise MismatchError(f"{self._prefix}attention.key_length must be the width divided by the heads")
+
     def sizes(self) -> dict[str, Any]:
         """Under the names that every config class of transformers takes."""
         return {
@@ -103,19 +134,20 @@ class GgufModel:
             "num_attention_heads": self.heads,
             "max_position_embeddings": self.key("context_length", int),
             "tie_word_embeddings": "output.weight" not in self.weights,
+            "pad_token_id": None,  # a class's default may lie outside the vocabulary
         }
 
-    def llama_config(self, model_type: str) -> dict[str, Any]:
-        """For a model with RMS norms, grouped attention, RoPE and a gated MLP."""
+    def llama_config(self, model_type: str, *, partial: bool = False, eps: str = "rms_epsilon") -> dict[str, Any]:
+        """For a model with grouped attention, RoPE and a gated MLP. `eps` ends the name of its norms' key."""
         if self.key("attention.value_length", int, self.width // self.heads) != self.head_size:
             raise MismatchError(f"{self._prefix}attention.value_length is not the keys' length")
         return self.sizes() | {
             "model_type": model_type,
-            "intermediate_size": self.key("feed_forward_length", int),
+            "intermediate_size": self.mlp_width,
             "num_key_value_heads": max(self.by_layer("attention.head_count_kv", int, self.heads)),
             "head_dim": self.head_size,
-            "rms_norm_eps": self.key("attention.layer_norm_rms_epsilon", float),
-            "rope_parameters": self.rope(),
+            "rms_norm_eps": self.key(f"attention.layer_norm_{eps}", float),
+            "rope_parameters": self.rope(partial=partial),
         }
 
     def rope(self, *, partial: bool = False) -> dict[str, Any]:
@@ -150,11 +182,18 @@ class GgufModel:
     def expert_counts(self, count: str = "num_local_experts") -> dict[str, Any]:
         return {count: self.key("expert_count", int), "num_experts_per_tok": self.key("expert_used_count", int)}
 
-    def fuse_experts(self) -> None:
-        for name in [name for name in self.weights if name.endswith(".ffn_gate_exps.weight")]:
-            required(self.weights, up := name.replace("_gate_", "_up_"))
-            fused = shaping.fused_experts(self.weights.pop(name), self.weights.pop(up))
-            self.weights[name.replace("_gate_", "_gate_up_")] = fused
+    def fuse_experts(self, *, may_be_fused: bool = False) -> None:
+        """`may_be_fused` says that llama.cpp takes the gate and up projections as one tensor too."""
+        if not may_be_fused:
+            self.refuse_tensors(r"\.ffn_gate_up_exps\.")
+        for gate, up, both in self.pop_pairs("ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"):
+            self.weights[both] = shaping.fused_experts(gate, up)
+
+    def pop_pairs(self, first: str, second: str, both: str) -> Iterator[tuple[Weight, Weight, str]]:
+        """Takes two matrices out of each layer that has the first. With them comes the full name of `both`."""
+        for name in [name for name in self.weights if name.endswith(f".{first}.weight")]:
+            required(self.weights, other := name.replace(first, second))
+            yield self.weights.pop(name), self.weights.pop(other), name.replace(first, both)
 
     def change(self, pattern: str, change: Callable[[Weight], Weight]) -> None:
         """Applies `change` to each tensor in whose name the regular expression is found."""
@@ -172,6 +211,15 @@ class GgufModel:
         if needed := always or not biases.keys().isdisjoint(self.weights):
             self.weights = biases | self.weights
         return needed
+
+    def qkv_biases(self) -> bool:
+        """`attention_bias` of a class in which it covers the output too, where llama.cpp adds none."""
+        self.refuse_tensors(r"attn_output\.bias")
+        return self.optional_biases("attn_q", "attn_k", "attn_v", "attn_output")
+
+    def offset_norms(self, pattern: str = r"norm\.weight") -> None:
+        """For norms that multiply by the stored weight, where transformers' multiply by one more than theirs."""
+        self.change(pattern, lambda weight: shaping.mapped(weight, lambda values: values - 1))
 
     def refuse_tensors(self, pattern: str) -> None:
         """For those that transformers' model could take, and llama.cpp's does not."""
