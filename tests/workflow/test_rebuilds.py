@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from support.models import GOLDEN, edit_json, folder_bytes
+from support.models import GOLDEN, ROOT, edit_json, folder_bytes
 from support.project import Project, copy_of_checkout, flip_bit
 
 LLAMA = {"source": "llama", "to": "lit-llama"}
@@ -99,13 +99,18 @@ def test_an_upgrade_writes_weights_only_if_the_plan_or_the_engine_changed(projec
         now = project.stats("*.pth") | project.stats("*.safetensors")
         return {name.split("/")[1] for name, _ in now.items() - weights.items()}
 
+    def verifications():
+        """Each holds its job's time, so none is ever made twice."""
+        return {path.read_bytes() for path in project.folder.glob(".ckptflow/builds/*/*/*/*/*/none-*.json")}
+
+    verified = verifications()
     (project.folder / "llama").rename(project.folder / "moved")
     project.configure(m={"source": "moved", "to": ["lit-llama", "hf", "meta"]})
     (package / "version.py").write_text('__version__ = "99.0"\n')
     with (package / "engine/run.py").open("a") as file:
         file.write("# a comment\n")
     assert project.jobs()["remap"] == 3
-    assert not rewritten()
+    assert not rewritten() and len(verified) == 3 and verifications() == verified
     assert manifest(project, "m/hf/native")["tools"]["ckptflow"] == "99.0"
 
     edit_json(package / "workflow/pinned_outputs.json", **{"meta/native": "another engine"})
@@ -150,6 +155,21 @@ def test_damaged_results_are_restored(project):
     assert project.jobs() == {"save": 6, "verify": 6, "publish": 6}
     assert folder_bytes(project.results, without=["report.html"]) == whole
     assert project.stats("*.pth")["m/meta/float32/consolidated.00.pth"] == untouched
+
+
+def test_a_working_directory_of_the_first_release_carries_on(project):
+    """That release had other records, and no job whose output was the manifest."""
+    result, records = project.results / "m/hf/native", project.folder / ".ckptflow/builds/m/hf/native"
+    left_by_a_kill = project.folder / ".ckptflow/staging/m/hf/native"
+    old_records = (records / f"{name}.json" for name in ("plan", "saved", "recipe", "verification"))
+    for path in (result / "model.safetensors", left_by_a_kill / "model.safetensors", *old_records):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    shutil.copy(ROOT / "tests/cli/released/hf.json", result / "manifest.json")
+    (records / "owned.json").write_text('["manifest.json", "model.safetensors"]')
+    assert project.configure(m={"source": "llama", "to": "hf"}).jobs() == WHOLE_CHAIN
+    assert project.weights_on_disk("model.safetensors") == ["results/m/hf/native/model.safetensors"]
+    assert (result / "model.safetensors").stat().st_size > 100_000 and not (records / "saved.json").exists()
 
 
 def test_a_project_that_has_moved_keeps_its_results_and_can_rebuild_them(project, tmp_path):

@@ -1,5 +1,6 @@
 """`results/report.html`: one self-contained page that says which result of each model to ship."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ COSTS = (
     Cost("noticeable", "its answers are measurably worse", 0.25, 0.65, "fair"),
     Cost("severe", "it is no longer the same model", inf, 0, "poor"),
 )
-_KL_TITLE = "KL from the source, in nats (lower is better)"
+_KL_TITLE = "KL in nats (lower is better)"
 _MOST_RESULTS_IN_DETAIL = 100  # beyond which the charts that say least are left out, to keep the page small
 
 
@@ -140,8 +141,11 @@ class RunSection:
     name: str
     checkpoints: dict[int, ModelSection]  # by step, ascending
 
-    def _by_step(self) -> Iterable[tuple[int, Row, Drift]]:
-        return ((step, row, row.drift) for step, model in self.checkpoints.items() for row in model.rows if row.drift)
+    def _by_step(self) -> list[tuple[int, Row, Drift]]:
+        """Only what was measured on the last step's text. A deleted checkpoint's figures may be of another."""
+        found = [(step, row, row.drift) for step, model in self.checkpoints.items() for row in model.rows if row.drift]
+        texts = [(drift.sample, drift.count, drift.tokens) for _, _, drift in found]
+        return [each for each, text in zip(found, texts, strict=True) if text == texts[-1]]
 
     @property
     def source_perplexities(self) -> dict[int, float]:
@@ -201,7 +205,7 @@ def _sections(rows: Iterable[Row]) -> tuple[list[RunSection], list[ModelSection]
             runs.append(RunSection(str(run), dict(sorted(by_step.items()))))
             checkpoints = [each for each in checkpoints if each not in by_step.values()]
         models += checkpoints  # a glob's matches need not be steps
-    return runs, sorted(models, key=lambda model: model.name)
+    return runs, sorted(models, key=lambda model: re.sub(r"\d+", lambda digits: digits[0].zfill(12), model.name))
 
 
 def write_report(keys: Sequence[str], path: Path, failures: Mapping[str, str] | None = None) -> None:
