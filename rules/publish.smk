@@ -7,7 +7,7 @@ rule publish:
         str(RESULT.verification),
     log:
         "logs/{model}/{format}/{dtype}/publish.log",
-    priority: 2
+    priority: 3
     retries: 0
     localrule: True
     conda:
@@ -24,7 +24,7 @@ rule tidy:
         temp(touch(str(TIDIED))),
     log:
         "logs/tidy.log",
-    priority: 2
+    priority: 3
     localrule: True
     conda:
         ENVIRONMENT

@@ -7,6 +7,7 @@ rule save:
         str(BUILD.saved),
     log:
         "logs/{model}/{format}/{dtype}/save.{source}-{recipe}-{build}.log",
+    priority: needs.save_priority
     group:
         "convert"
     conda:

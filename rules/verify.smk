@@ -7,7 +7,7 @@ rule verify:
         str(BUILD.verified),
     log:
         "logs/{model}/{format}/{dtype}/verify.{source}-{recipe}-{build}-{level}-{check}.log",
-    priority: 1  # before the next save, so that few results are on disk twice
+    priority: 2  # before the next save, so that few results are on disk twice
     group:
         "convert"
     conda:

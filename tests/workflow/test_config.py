@@ -11,7 +11,10 @@ from snakemake.common.configfile import load_configfile
 from support.models import ROOT
 
 from ckptflow import CkptflowError
+from ckptflow.records.settings import Overrides
+from ckptflow.stages.options import parse_target
 from ckptflow.workflow.config import read_matrix
+from ckptflow.workflow.recipes import result_recipe
 
 
 @pytest.fixture
@@ -118,6 +121,16 @@ def test_a_setting_reaches_only_the_results_that_it_shapes(read, tmp_path):
         (str(tmp_path / "7b.gguf"), "m-7b", False),
         (None, None, False),
     ]
+
+
+def test_an_imatrix_counts_by_its_content(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, content in {"a": "one", "moved": "one", "b": "two"}.items():
+        (tmp_path / name).write_text(content)
+    a, moved, b = (
+        result_recipe(Overrides(), parse_target("gguf", "q4_0", imatrix=name)) for name in ("a", "moved", "b")
+    )
+    assert a == moved != b
 
 
 def test_gguf_results_may_share_a_repo(read):

@@ -1,10 +1,13 @@
 """A glob as a source: one model for each checkpoint, while a trainer adds and deletes them."""
 
+import json
 import os
 import shutil
 
 import pytest
-from support.project import Project
+import torch
+from safetensors.torch import load_file, save_file
+from support.project import Project, flip_bit
 
 from ckptflow import InputError
 from ckptflow.workflow.training_runs import check_small_files
@@ -44,6 +47,25 @@ def test_a_run_is_followed_as_the_trainer_works(tmp_path):
     shutil.rmtree(project.folder / "run")
     assert not project.jobs()
     assert len(project.stats("*.safetensors")) == 2 and "pirate-checkpoint-50" in project.report()
+
+
+def test_a_run_of_adapters_needs_its_base(tmp_path):
+    project = Project(tmp_path)
+    project.with_llama("base")
+    (adapter := tmp_path / "run/checkpoint-10").mkdir(parents=True)
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "base_model_name_or_path": "./elsewhere"}
+    (adapter / "adapter_config.json").write_text(json.dumps(config | {"target_modules": ["q_proj"]}))
+    name, shapes = "base_model.model.model.layers.{}.self_attn.q_proj.lora_{}.weight", {"A": (2, 32), "B": (32, 2)}
+    factors = {name.format(layer, factor): torch.ones(shapes[factor]) for layer in (0, 1) for factor in shapes}
+    save_file(factors, adapter / "adapter_model.safetensors")
+    model = {"source": "run/*", "to": {"hf": "float32"}}
+    assert "the adapter's base, ./elsewhere, cannot be found" in project.configure(m=model).run(succeeds=False)
+
+    project.configure(m=model | {"base": "base"}).run()
+    merged = load_file(project.results / "m-checkpoint-10/hf/float32/model.safetensors")
+    assert merged["model.layers.0.self_attn.q_proj.weight"].mean() == pytest.approx(4, abs=0.1)
+    flip_bit(tmp_path / "base" / SHARD, 30_000)
+    assert "rule save" in project.run("--dry-run")
 
 
 @pytest.mark.parametrize(("name", "content"), [("tokenizer.json", '{"model": {"a": 1'), ("merges.txt", "")])

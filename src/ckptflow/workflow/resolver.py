@@ -8,9 +8,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ckptflow.errors import CkptflowError, InputError, own_errors
+from ckptflow.errors import CkptflowError, InputError, ResourceError, own_errors
 from ckptflow.records.checkpoint import Source
-from ckptflow.sources import inventory, pin, pin_base
+from ckptflow.sources import Address, inventory, pin, pin_base
 from ckptflow.workflow import recipes, state, training_runs
 from ckptflow.workflow.matrix import Matrix, Model
 from ckptflow.workflow.paths import BUILDS, FORCED, RESULTS, BuildPaths, ResultPaths, SourcePaths, staging_root
@@ -58,7 +58,7 @@ class Resolver:
         lock = self._lock()
         source, tokenizer = pin(model.source, lock), model.tokenizer and pin(model.tokenizer, lock)
         self._check_is_settled(model)
-        model = model._replace(source=source, tokenizer=tokenizer, base=pin_base(source, model.base, lock))
+        model = model._replace(source=source, tokenizer=tokenizer, base=_base(source, model.base, lock))
         listed = inventory(source, tokenizer, base=model.base)
         snapshot = Snapshot.take(listed.facts, listed.files)
         paths = SourcePaths(model.name, recipes.source_recipe(snapshot, model.overrides))
@@ -161,6 +161,16 @@ class Resolver:
         return sorted(
             key for key in keys if not (key in self._matrix.results and self.build(key) and key in self.outdated)
         )
+
+
+def _base(source: Address, base: Address | None, lock: Path) -> Address | None:
+    """Waiting for the trainer cures an adapter's config that cannot be read, but not a base that cannot be found."""
+    try:
+        return pin_base(source, base, lock)
+    except InputError as error:
+        if str(error).startswith(f"{source}: "):
+            raise ResourceError(str(error)) from error
+        raise
 
 
 def _has_left_the_cache(model: Model, paths: SourcePaths) -> bool:

@@ -51,6 +51,11 @@ def threads(workflow: Any, outdated: Sized) -> Callable[[Any], int]:
     return count
 
 
+def save_priority(wildcards: Any) -> int:
+    """The slow saves go first, so that the run does not end with one of them alone on a single core."""
+    return int(wildcards.dtype not in _FLOATS)
+
+
 def save_memory(wildcards: Any, attempt: int) -> int:
     return _SAVE_MIB * attempt
 

@@ -160,7 +160,7 @@ class RuleFunctions:
 
     def report_recipe(self, wildcards: Any) -> str:
         """The report of a failed run is written by a handler, and must be replaced by the next run that succeeds."""
-        code = [(Path(__file__).parent / name).read_text() for name in ("report.py", "charts.py", "report.html")]
+        code = [(Path(__file__).parent / name).read_bytes() for name in ("report.py", "charts.py", "report.html")]
         return digest(code, paths.LAST_FAILURE.exists() and paths.LAST_FAILURE.stat().st_mtime_ns)
 
     def upload_arguments(self, wildcards: Any) -> str:
