@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -78,15 +79,17 @@ class _Entry(msgspec.Struct, gc=False):
 
 def _safetensors(path: Path) -> Weights:
     """The library judges the file. It cannot give rows without keeping their pages, so they are read here."""
-    with safe_open(path, "numpy"), path.open("rb") as file:
+    safe_open(path, "numpy")
+    with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
     header.pop("__metadata__", None)
-    decode = msgspec.json.Decoder(_Entry).decode
-    return {
-        name: file_weight(path, 8 + length + entry.data_offsets[0], _SAFETENSORS_DTYPES[entry.dtype], entry.shape)
-        for name, entry in zip(header, map(decode, header.values()), strict=True)
-    }
+    weights, shapes = {}, dict[tuple[int, ...], tuple[int, ...]]()
+    for name, raw in header.items():  # there may be 100,000, so equal names and shapes are kept once
+        entry = msgspec.json.decode(raw, type=_Entry)
+        offset, shape = 8 + length + entry.data_offsets[0], shapes.setdefault(entry.shape, entry.shape)
+        weights[sys.intern(name)] = file_weight(path, offset, _SAFETENSORS_DTYPES[entry.dtype], shape)
+    return weights
 
 
 def _torch_weight(path: Path, tensor: Tensor) -> Weight:

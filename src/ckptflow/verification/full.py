@@ -53,30 +53,32 @@ class FullCheck:
             self._failures.append(f"the vocabulary has {result} rows, but the source has {source}")
         return min(source, result)
 
-    def _prove_function(self, storage: StorageCheck, vocab: int) -> Proof:
-        request, source, planned = self._request, self._source, self._result
-        cache = Cache(request.cache, self._index, request.plan, self._reading) if request.cache else None
-        if cache and (proof := cache.load()):
-            return proof
-        sample = default_sample(
-            self._index.tokenizer, vocab, min(filter(None, (self._context, context_of(planned))), default=None)
-        )
+    def _compare(self, planned: Network, vocab: int) -> tuple[Proof, list[str]]:
+        source, workers, scale = self._source, self._workers, self._scale
+        context = min(filter(None, (self._context, context_of(planned))), default=None)
+        sample = default_sample(self._index.tokenizer, vocab, context)
         release_memory()
         expected = self._source_network(rms_norm_eps=self._eps) if self._eps else source
-        planned.bind(self._pair.result.read(storage.watched).weights)
-        function, trace, identical, failures = compare_functions(expected, planned, sample, self._workers, self._scale)
-        failures += unreached_differences(expected, planned, identical, self._workers, self._scale)
-        keeps_all = not request.foreign and self._index.source.checkpoint.format == request.plan.target.format == "hf"
-        failures += extra_differences(source, planned, self._workers, keeps_all=keeps_all)
+        function, trace, identical, failures = compare_functions(expected, planned, sample, workers, scale)
+        failures += unreached_differences(expected, planned, identical, workers, scale)
+        failures += extra_differences(source, planned, workers, keeps_all=self._pair.must_keep_every_tensor)
         if self._eps:
             at_folded_eps, trace = trace.final, trace_of(source, sample)
             _, eps_error = largest_logit_and_error(logit_pairs(source, trace.final, expected, at_folded_eps))
             function = replace(function, eps=self._eps, eps_error=eps_error)
-        planned.bind(self._reading.weights)
+        return Proof(function, trace), failures
+
+    def _prove_function(self, storage: StorageCheck, vocab: int) -> Proof:
+        request = self._request
+        cache = Cache(request.cache, self._index, request.plan, self._reading) if request.cache else None
+        if cache and (proof := cache.load()):
+            return proof
+        with self._result.using(self._pair.result.read(storage.watched).weights):
+            proof, failures = self._compare(self._result, vocab)
         self._failures += failures
         if cache and not failures:
-            cache.save(Proof(function, trace))
-        return Proof(function, trace)
+            cache.save(proof)
+        return proof
 
     def _adapter_kl(self, proof: Proof) -> float:
         """The measure against which to judge what rounding cost of an adapter."""

@@ -96,6 +96,10 @@ class Pair(ExitStack):
         model = self._index.model
         return self.request.plan.target.format == "hf" and not (model.architecture and model.is_whole)
 
+    @property
+    def must_keep_every_tensor(self) -> bool:
+        return not self.request.foreign and self._checkpoint.format == self.request.plan.target.format == "hf"
+
     def copied(self) -> tuple[Weights, Weights]:
         """The planned and stored tensors of a result that keeps the source's names.
 
@@ -147,7 +151,8 @@ class Pair(ExitStack):
         stops = tuple(stops) if isinstance(stops, list) else () if stops is None else (stops,)
         ids = TokenIds(config.get("bos_token_id"), stops, config.get("pad_token_id"))
         gguf = min(result.weights.values()) if result.format == "gguf" else None
-        found = describe(result.tokenizer, ids, None, gguf, scaled_rope=source.scaled_rope)
+        processor = result.files.get("processor_config.json")
+        found = describe(result.tokenizer, ids, None, gguf, scaled_rope=source.scaled_rope, processor=processor)
         failures, notes = compare_tokenizers(source, found, rows, format=result.format)
         self.notes += notes
         return failures + ["the tokenizer is missing"] * bool(

@@ -1,9 +1,10 @@
 """New weights made of others, without reading anything until rows are asked for."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from math import prod
 from threading import RLock
 
@@ -71,7 +72,7 @@ def _joined_rows(parts: Sequence[Weight], tops: Sequence[int], rows: range) -> T
 
 
 def _joined(parts: Sequence[Weight], shape: Sequence[int]) -> Weight:
-    tops = [0, *accumulate(as_matrix(part.shape)[0] for part in parts)]
+    tops = array("q", accumulate((as_matrix(part.shape)[0] for part in parts), initial=0))
     return _made_of(parts, shape, partial(_joined_rows, parts, tops))
 
 
@@ -82,20 +83,22 @@ def concatenated(parts: Sequence[Weight]) -> Weight:
     return _joined(parts, (sum(part.shape[0] for part in parts), *parts[0].shape[1:]))
 
 
-def stacked(matrices: Sequence[Weight]) -> Weight:
-    """Along a new first axis, as experts are."""
-    if len({part.shape for part in matrices}) != 1:
-        raise _misfit(*matrices)
-    if len(matrices[0].shape) == 1:
-        return reshaped(concatenated(matrices), len(matrices), *matrices[0].shape)
-    return _joined(matrices, (len(matrices), *matrices[0].shape))
+def stacked(*groups: Sequence[Weight]) -> Weight:
+    """Along a new first axis, as experts are. With several groups, each expert is its part of each, one below another."""
+    firsts = [group[0] for group in groups]
+    if len(set(map(len, groups))) != 1 or any(len({part.shape for part in group}) != 1 for group in groups):
+        raise _misfit(*chain(*groups))
+    parts, shape = list(chain(*zip(*groups, strict=True))), concatenated(firsts).shape
+    if len(shape) == 1:
+        return reshaped(concatenated(parts), len(groups[0]), *shape)
+    return _joined(parts, (len(groups[0]), *shape))
 
 
 def fused_experts(*tensors: Weight) -> Weight:
     """Each expert's matrices one below another, as transformers holds the gate and up projections."""
-    if len({(len(tensor.shape), tensor.shape[0]) for tensor in tensors}) != 1 or len(tensors[0].shape) != 3:
+    if any(len(tensor.shape) != 3 for tensor in tensors):
         raise _misfit(*tensors)
-    return stacked([concatenated(parts) for parts in zip(*map(experts, tensors), strict=True)])
+    return stacked(*map(experts, tensors))
 
 
 def side_by_side(parts: Sequence[Weight]) -> Weight:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from threading import Lock
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -46,6 +47,14 @@ def _overflows(planned: Tensor, rounded: Tensor) -> bool:
     if (bits & np.iinfo(bits.dtype).max).max() < infinity:
         return False
     return bool((rounded.isinf() & planned.isfinite()).any())
+
+
+class _Watched(msgspec.Struct, frozen=True, gc=False):
+    check: "StorageCheck"
+    name: str
+
+    def __call__(self, rows: range) -> Tensor:
+        return self.check.read(self.name, rows)
 
 
 class StorageCheck:
@@ -137,14 +146,14 @@ class StorageCheck:
                 self._infinite.add(name)
         self._meter.advance(planned.numel())
 
-    def _read(self, name: str, rows: range) -> Tensor:
+    def read(self, name: str, rows: range) -> Tensor:
         block = self._planned[name].raw(rows)
         for run in self._claim(name, rows):
             self._compare(name, block[run.start - rows.start : run.stop - rows.start], run)
         return block
 
     def _watched(self, name: str) -> Weight:
-        planned, stored = Weight(self._planned[name].shape, "float32", partial(self._read, name)), self._stored[name]
+        planned, stored = Weight(self._planned[name].shape, "float32", _Watched(self, name)), self._stored[name]
         if planned.shape == stored.shape:
             return planned
         height = self._heights[name]  # another tool's padding is taken as it is, and judged elsewhere

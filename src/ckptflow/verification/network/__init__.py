@@ -1,7 +1,7 @@
 """transformers' own model for a reading, which holds no weights: it reads a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
 from functools import cached_property, partial
 from typing import Any
@@ -61,7 +61,7 @@ class Network:
             place[attribute] = LazyParameter(self._binding, Key(self._short(name)), shape, tensor.dtype)
         self._outputs: dict[nn.Module, Any] = {}
         self._inputs: dict[str, Any] = {}
-        self.bind(reading.weights)
+        self._bind(reading.weights)
 
     def _short(self, name: str) -> str:
         if name.startswith(f"{self._head_name}."):
@@ -73,14 +73,27 @@ class Network:
         loaded, extras = load(self._model, self._shapes, weights)
         return loaded | extras
 
-    def bind(self, weights: Weights) -> None:
-        """Run with these weights from now on. They are named as in a checkpoint."""
+    @contextmanager
+    def using(self, weights: Weights) -> Iterator[None]:
+        """Run with other weights for a while. They are named as in a checkpoint."""
+        before = self.weights, self.extras
+        try:
+            self._bind(weights)
+            yield
+        finally:
+            self._binding.weights, self.extras = before
+
+    @property
+    def weights(self) -> Weights:
+        return self._binding.weights
+
+    def _bind(self, weights: Weights) -> None:
         loaded, self.extras = load(self._model, self._shapes, weights)
         for name, weight in loaded.items():
             if weight.shape != (shape := self._shapes.get(name, weight.shape)):
                 found = f"{weight.shape[0]} rows" if weight.shape[1:] == shape[1:] else f"shape {list(weight.shape)}"
                 raise MismatchError(f"the config does not fit the tensors: {name} has {found}, not {list(shape)}")
-        self._binding.weights = self.weights = {self._short(name): weight for name, weight in loaded.items()}
+        self._binding.weights = {self._short(name): weight for name, weight in loaded.items()}
         self.has_head = HEAD in self.weights
         if self._may_lack_head and self.embedding in self.weights:
             self.weights.setdefault(HEAD, self.weights[self.embedding])

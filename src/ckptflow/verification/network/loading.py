@@ -53,7 +53,7 @@ def _converted(model: Any, converter: Any, name: str, inputs: Inputs, shape: tup
         case [MergeModulelist(dim=0), Concatenate(dim=1)]:
             if len(set(map(len, groups))) != 1:
                 raise MismatchError(f"some of the experts' tensors for {name} are missing")
-            return {name: shaping.stacked([shaping.concatenated(parts) for parts in zip(*groups, strict=True)])}
+            return {name: shaping.stacked(*groups)}
         case [Transpose(dim0=1, dim1=2) as op] if len(shape) == len(groups[0][0].shape) == 3:
             weight = groups[0][0]
             return {name: weight if op.check_dims and weight.shape == shape else shaping.transposed(weight)}
@@ -75,18 +75,19 @@ def load(model: Any, shapes: dict[str, tuple[int, ...]], weights: Weights) -> tu
     converters = [each for each in transforms if isinstance(each, WeightConverter)]
     by_pattern = {pattern: converter for converter in converters for pattern in converter.source_patterns}
     loaded, extras = {}, {}
-    pending: dict[str, Inputs] = defaultdict(lambda: defaultdict(list))
-    for key in sorted(weights, key=dot_natural_key):
+    pending: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for key in sorted(weights):
         name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, shapes)
         if name not in shapes and key in shapes:
             name, pattern = key, None
         if name not in shapes:
             extras[key] = weights[key]
         elif pattern:
-            pending[name][pattern].append(weights[key])
+            pending[name][pattern].append(key)
         else:
             loaded[name] = weights[key]
-    for name, inputs in pending.items():
+    for name, keys in pending.items():
+        inputs = {pattern: [weights[key] for key in sorted(keys[pattern], key=dot_natural_key)] for pattern in keys}
         loaded |= _converted(model, by_pattern[next(iter(inputs))], name, inputs, shapes[name])
     _tie(model, loaded)
     return loaded, extras
