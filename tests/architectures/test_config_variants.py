@@ -4,7 +4,7 @@ import random
 import shutil
 
 import pytest
-from support.architectures import FLOAT32_NOISE, rows
+from support.architectures import FLOAT32_NOISE, one_row_for_each_graph
 from support.config_variants import variants
 from support.llama_cpp import llama_cpp_logits
 from support.models import hf_logits, save_tiny
@@ -12,7 +12,7 @@ from support.routes import convert
 
 from ckptflow.errors import RefusalError
 
-ROWS = {name: row for name, row in rows().items() if ", " not in name or name == "gemma4, experts"}
+ROWS = one_row_for_each_graph()
 # ggml's approximations show more where a variant makes the activations larger. A lost setting costs 0.1 or more.
 HEADROOM = 5
 

@@ -1,8 +1,9 @@
 """Settings that llama.cpp would load and then run wrongly, and its own mixes of types."""
 
 import pytest
+import torch
 from safetensors.torch import save_file
-from support.architectures import GGML_GELU, rows
+from support.architectures import GGML_GELU, one_row_for_each_graph, rows
 from support.ggml import llama_quantize, tensor_digests
 from support.llama_cpp import llama_cpp_logits
 from support.models import hf_logits, save_tiny
@@ -73,23 +74,30 @@ def test_gpt_oss_keeps_the_ramp_that_llama_cpp_rounds(tmp_path):
     assert hf_logits(convert(there.folder, "hf", tmp_path / "back").folder).allclose(hf_logits(source), atol=1e-5)
 
 
+# Rows of whole blocks. The second set is for the models that have those keys.
 _WIDE = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "head_dim": 64}
-_WIDE_IF_SET = {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256, "intermediate_size_mlp": 256}
-_WIDE_IF_SET |= {"global_head_dim": 128, "q_lora_rank": 256, "kv_lora_rank": 256, "hidden_size_per_layer_input": 32}
-_WIDE_IF_SET |= {"linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_value_heads": 4}
-_WIDE_IF_SET |= {"qk_rope_head_dim": 64, "qk_nope_head_dim": 32, "v_head_dim": 64, "num_key_value_heads": 4}
-_WIDE_IF_SET |= {"query_pre_attn_scalar": 64, "block_multiple_of": 256, "num_local_experts": 8}
+_WIDE_IF_SET = {
+    **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size", "intermediate_size_mlp"), 256),
+    **dict.fromkeys(("q_lora_rank", "kv_lora_rank", "block_multiple_of"), 256),
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim", "qk_rope_head_dim", "v_head_dim"), 64),
+    **dict.fromkeys(("qk_nope_head_dim", "hidden_size_per_layer_input"), 32),
+    **dict.fromkeys(("linear_num_value_heads", "num_key_value_heads"), 4),
+    "global_head_dim": 128,
+    "query_pre_attn_scalar": 64,
+    "num_local_experts": 8,
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ROWS if ", " not in name and name != "gpt2"] + ["gemma4, experts"])
-def test_the_mixes_are_llama_quantizes(tmp_path, name):
-    source = saved(
-        tmp_path, name, _WIDE | {key: size for key, size in _WIDE_IF_SET.items() if ROWS[name].settings.get(key)}
-    )
-    native = convert(source, "gguf", tmp_path / "native", verify="none").folder / "model.gguf"
-    for dtype in ("q4_k_m", "q3_k_m"):
-        found = tensor_digests(
-            convert(source, "gguf", tmp_path / dtype, dtype=dtype, verify="none").folder / "model.gguf"
-        )
-        assert found == tensor_digests(llama_quantize(native, tmp_path / f"{dtype}.gguf", dtype))
+@pytest.mark.parametrize("name", [name for name in one_row_for_each_graph() if name != "gpt2"])
+def test_the_mixes_are_llama_quantizes_and_narrow_types_run(tmp_path, name):
+    sizes = _WIDE | {key: size for key, size in _WIDE_IF_SET.items() if ROWS[name].settings.get(key)}
+    source = saved(tmp_path, name, sizes | {"dtype": torch.bfloat16})
+    native, *mixes = convert(source, "gguf", tmp_path / "out", dtype=["native", "q4_k_m", "q3_k_m"], verify="none")
+    for result in mixes:
+        expected = llama_quantize(native.folder / "model.gguf", tmp_path / "expected.gguf", result.folder.name)
+        assert tensor_digests(result.folder / "model.gguf") == tensor_digests(expected)
+    # Random weights magnify rounding, and tip tokens to other experts. Unrelated logits would be 1.4 apart.
+    for result, share in ((native, 0.5), (mixes[0], 1.0)):
+        found, expected = llama_cpp_logits(result.folder, source)
+        assert (found - expected).norm() < share * expected.norm()

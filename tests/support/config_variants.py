@@ -30,6 +30,8 @@ _BY_NAME = {
     "moe_layers": [[0, 1], [2]],
     "full_attn_idxs": [[0, 3], None],
     "no_rope_layers": [[1, 0, 1, 1, 1], [1] * 5],
+    "summary_type": ["last"],
+    "summary_activation": ["tanh"],
     "vocab_size": [317],
 }
 # What one class takes as a keyword without declaring it, or needs together.

@@ -21,3 +21,8 @@ class Tiny(NamedTuple):
 def rows():
     modules = (import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__))
     return {name: row for module in modules for name, row in module.ROWS.items()}
+
+
+def one_row_for_each_graph():
+    """A comma marks a variation on another row. Gemma 4 with experts runs other code than without."""
+    return {name: row for name, row in rows().items() if ", " not in name or name == "gemma4, experts"}
