@@ -1,7 +1,6 @@
 """llama.cpp's `deepseek2`, as far as it is DeepSeek-V3. RoPE turns neighbouring rows, as in transformers' model."""
 
 import math
-from functools import partial
 from typing import Any
 
 from ckptflow.verification import shaping
@@ -72,12 +71,12 @@ def _rope_and_score_gain(model: GgufModel) -> tuple[dict[str, Any], float]:
     return rope, (gain * (1 + multiplier * growth)) ** 2
 
 
-def _set_attention(scale: float, eps: float, model: Any) -> None:
+def _set_attention(model: Any) -> None:
     """transformers' latent norms have a fixed eps, where llama.cpp's have the model's."""
     for layer in model.model.layers:
-        layer.self_attn.scaling = scale
+        layer.self_attn.scaling = model.config.score_scale
         for norm in filter(None, (layer.self_attn.q_a_layernorm, layer.self_attn.kv_a_layernorm)):
-            norm.variance_epsilon = eps
+            norm.variance_epsilon = model.config.rms_norm_eps
 
 
 def read(model: GgufModel) -> Reading:
@@ -99,10 +98,11 @@ def read(model: GgufModel) -> Reading:
         "v_head_dim": value_size,
         "rms_norm_eps": eps,
         "rope_parameters": rope,
+        "score_scale": gain / math.sqrt(key_size),  # for `_set_attention`
     }
     for keys, values, both in model.pop_pairs("attn_k_b", "attn_v_b", "attn_kv_b"):
         model.weights[both] = shaping.latent_heads(keys, values)
     for layer in range(config["first_k_dense_replace"], model.layers):
         model.weights.setdefault(f"blk.{layer}.exp_probs_b.bias", shaping.zeros(config["n_routed_experts"]))
     model.fuse_experts(may_be_fused=True)
-    return Reading(config, model.renamed(_LAYER), adjust=partial(_set_attention, gain / math.sqrt(key_size), eps))
+    return Reading(config, model.renamed(_LAYER), adjust=_set_attention)
