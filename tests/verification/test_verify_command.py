@@ -4,12 +4,14 @@ import json
 import re
 import shutil
 
+import peft
 import pytest
 import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
 from support.models import GOLDEN, edit_json, hf_logits, load_hf, save_tiny
 from support.routes import convert, edit_yaml, hf_tensors, rewrite_gguf, rewrite_torch, rope
+from support.training import save_adapter, save_base
 from torch.nn.functional import kl_div, pad
 
 from ckptflow.cli import main
@@ -173,6 +175,15 @@ def test_quantising_a_float16_copy_passes_and_is_named(source, tmp_path):
     (status, output), (direct_status, direct_output) = verify(source, twice), verify(source, once)
     assert (status, direct_status) == (0, 0)
     assert "after a first rounding to float16" in output and "first rounding" not in direct_output
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (1 + 1e-5, 1)])
+def test_pefts_own_merge_passes_though_its_arithmetic_differs(tmp_path, factor, status):
+    save_adapter(base := save_base(tmp_path / "base"), tmp_path / "adapter")
+    merged = peft.PeftModel.from_pretrained(load_hf(base), tmp_path / "adapter").merge_and_unload()
+    merged.model.layers[1].mlp.down_proj.weight.data[3] *= factor
+    merged.save_pretrained(tmp_path / "merged")
+    assert verify(tmp_path / "adapter", tmp_path / "merged", "--base", str(base))[0] == status
 
 
 def test_experts_may_be_fused_where_the_source_has_them_apart(tmp_path):

@@ -78,11 +78,10 @@ def _check(
             record = run_checks(Request(index, plan, result, False, threads, text, cache, progress), level)
         except UnreadableResultError as error:
             return failure(level, str(error))
-        if record.passed and (
-            changed := {*dict(files.items() - identities().items()), *_lost_files(index, plan, folder)}
-        ):
-            return failure(level, f"{some(sorted(changed))}: missing, or not on disk as it was planned")
-    return record
+        if not record.passed:
+            return record
+        changed = sorted({*dict(files.items() - identities().items()), *_lost_files(index, plan, folder)})
+    return failure(level, f"{some(changed)}: missing, or not on disk as it was planned") if changed else record
 
 
 @own_errors()

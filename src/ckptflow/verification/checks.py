@@ -31,6 +31,8 @@ def _storage_only(pair: Pair, workers: Workers, level: Level, why_not_run: str |
             *pair.tokenizer_differences(request.index.model.vocab),
         ]
     meter.finish()
+    if request.text:
+        pair.notes.append("drift was not measured on your text, since no forward pass was run")
     scope = f"no forward pass was run, because {why_not_run}" if why_not_run else _UNCHECKED
     record = failure(level, *failures) if failures else Record(True, level, storage_verdict(storage, scope))
     return replace(record, notes=pair.notes, storage=storage)

@@ -121,7 +121,7 @@ class FullCheck:
         share_ropes(source, result)
         check = self._storage_check(vocab)
         proof = drift = None
-        if not check.misfits and source.layers == result.layers:
+        if not check.misfits:
             try:
                 proof = self._prove_function(check, vocab)
             except MismatchError as error:
@@ -131,10 +131,10 @@ class FullCheck:
         if proof and (self._request.foreign or not failures):  # of another tool's file, the cost is of interest anyway
             drift = self._drift(proof, check, vocab)
         self._meter.finish()
-        if not (proof and drift) or failures:
-            record = failure("full", *failures)
-        else:
+        if proof and drift and not failures:
             record = Record(True, "full", full_verdict(proof.function, storage, drift))
+        else:
+            record = failure("full", *failures)
         if proof:
             sample = proof.trace.sample
             record = replace(record, tokens=sample.tokens, positions=sample.positions, function=proof.function)

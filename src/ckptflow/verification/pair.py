@@ -118,11 +118,8 @@ class Pair(ExitStack):
 
     def storage_check(self, planned: Weights, stored: Weights, meter: Meter, vocab: int = 0) -> StorageCheck:
         request = self.request
-        weighted = (
-            self.result.weighted
-            if request.foreign
-            else {t.name for t in request.plan.tensors if t.importance is not None}
-        )
+        as_planned = {tensor.name for tensor in request.plan.tensors if tensor.importance is not None}
+        weighted = self.result.weighted if request.foreign else as_planned
         self.notes += caveats({weight.dtype for weight in stored.values()})
         return StorageCheck(planned, stored, meter, foreign=request.foreign, weighted=weighted, vocab=vocab)
 
@@ -155,6 +152,6 @@ class Pair(ExitStack):
         found = describe(result.tokenizer, ids, None, gguf, scaled_rope=source.scaled_rope, processor=processor)
         failures, notes = compare_tokenizers(source, found, rows, format=result.format)
         self.notes += notes
-        return failures + ["the tokenizer is missing"] * bool(
-            not self.request.foreign and source.kind and not found.kind
-        )
+        if source.kind and not found.kind and not self.request.foreign:
+            failures.append("the tokenizer is missing")
+        return failures

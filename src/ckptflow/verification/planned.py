@@ -32,7 +32,12 @@ def _assembler(stack: ExitStack, stored: Mapping[str, values.Tensor]) -> Assembl
 def planned_weights(stack: ExitStack, index: Index, plan: Plan) -> Weights:
     """Each has the dtype that it is bound for, while its rows come in the source's dtype or in float32."""
     assembler = _assembler(stack, index.model.stored)
-    return {t.name: Weight(t.view.shape, t.dtype, _Unrounded(assembler, t.view)) for t in plan.tensors}
+    weights, is_merged = {}, bool(index.source.checkpoint.adapter)
+    for tensor in plan.tensors:
+        view = tensor.view
+        is_computed = is_merged or any(piece.is_mapped for piece in view.pieces)
+        weights[tensor.name] = Weight(view.shape, tensor.dtype, _Unrounded(assembler, view), is_computed=is_computed)
+    return weights
 
 
 def read_by_ckptflow(stack: ExitStack, stored: Mapping[str, values.Tensor]) -> Weights:

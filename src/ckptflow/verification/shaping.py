@@ -84,7 +84,7 @@ def concatenated(parts: Sequence[Weight]) -> Weight:
 
 
 def stacked(*groups: Sequence[Weight]) -> Weight:
-    """Along a new first axis, as experts are. With several groups, each expert is its part of each, one below another."""
+    """Along a new first axis, as experts are. An expert is its part of each group, one below another."""
     firsts = [group[0] for group in groups]
     if len(set(map(len, groups))) != 1 or any(len({part.shape for part in group}) != 1 for group in groups):
         raise _misfit(*chain(*groups))

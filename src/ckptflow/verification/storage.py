@@ -26,6 +26,7 @@ _BY_TOKEN = re.compile(
     r"(.*\.)?(embed_(tokens|in|out)|wte|tok_embeddings|token_embd|lm_head)(\.weight)?|output\.weight"
 )
 _FIRST_ROUNDINGS = (None, "float16", "bfloat16")
+_COMPUTED_STEPS = 4
 _OWNER = re.compile(r"^((model|transformer)\.)+")
 
 
@@ -47,6 +48,12 @@ def _overflows(planned: Tensor, rounded: Tensor) -> bool:
     if (bits & np.iinfo(bits.dtype).max).max() < infinity:
         return False
     return bool((rounded.isinf() & planned.isfinite()).any())
+
+
+def _count_beyond_noise(planned: Tensor, rounded: Tensor, found: Tensor) -> int:
+    """Another tool's float32 arithmetic may end a few steps from ours, and so round to the other side."""
+    noise = _COMPUTED_STEPS * torch.finfo(torch.float32).eps * (planned.abs() + planned.abs().mean(1, keepdim=True))
+    return int((~((found - planned).abs() <= (rounded - planned).abs() + noise)).sum())
 
 
 class _Watched(msgspec.Struct, frozen=True, gc=False):
@@ -136,6 +143,8 @@ class StorageCheck:
             expected = planned if planned.dtype == found.dtype else planned.float().to(found.dtype)
             wrong = 0 if are_identical(expected, found) else int(np.count_nonzero(bits_of(expected) != bits_of(found)))
             is_exact = expected is planned or (found.dtype == torch.float32 and planned.itemsize < 4)
+            if wrong and self._foreign and self._planned[name].is_computed:
+                wrong, is_exact = _count_beyond_noise(planned.float(), expected.float(), found.float()), False
             if not is_exact and not BUFFERS.fullmatch(name):
                 overflows = _overflows(planned, expected)
         with self._lock:
