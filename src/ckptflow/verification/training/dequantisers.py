@@ -121,26 +121,29 @@ def _compressed_tensors(entries: Weights, settings: Settings) -> Decoded:
             yield name, _scaled_bytes(entries, name, stated)
 
 
-def _e2m1(shape: tuple[int, ...], codes: Callable[[range], Tensor], exponents: Weight) -> Weight:
+def _e2m1(codes: Tensor, exponents: Tensor) -> Tensor:
+    levels = _looked_up(_E2M1_PAIRS.view(torch.int64), codes).view(torch.float32).view(len(codes), -1, 32)
+    return levels.mul_(torch.exp2(exponents.float() - 127)[:, :, None]).flatten(1)
+
+
+def _gpt_oss_expert(blocks: Weight, exponents: Weight, expert: int) -> Weight:
+    """As [in, out], so a run of its rows is a run of blocks from each stored row."""
+    _, height, count, _ = blocks.shape
+    top, bottom = expert * height, (expert + 1) * height
+
     def values(rows: range) -> Tensor:
-        levels = _looked_up(_E2M1_PAIRS.view(torch.int64), codes(rows)).view(torch.float32).view(len(rows), -1, 32)
-        return levels.mul_(torch.exp2(exponents.raw(rows).float() - 127)[:, :, None]).flatten(1)
+        own = slice(rows.start // 32, -(-rows.stop // 32))
+        codes = blocks.raw(range(top * count, bottom * count)).view(height, count, -1)[:, own]
+        found = _e2m1(codes, exponents.raw(range(top, bottom))[:, own])
+        return found.T.contiguous()[rows.start % 32 :][: len(rows)]
 
-    return _computed(shape, values)
-
-
-def _gpt_oss_experts(blocks: Weight, exponents: Weight) -> Weight:
-    experts, height, count, _ = blocks.shape
-
-    def codes(rows: range) -> Tensor:
-        return blocks.raw(range(rows.start * count, rows.stop * count)).reshape(len(rows), -1)
-
-    return shaping.transposed(_e2m1((experts, height, count * 32), codes, exponents))
+    return _computed((count * 32, height), values)
 
 
 def _mxfp4(entries: Weights, _: Settings) -> Decoded:
     for name in _stems(entries, "_blocks"):
-        yield name, _gpt_oss_experts(entries.pop(f"{name}_blocks"), entries.pop(f"{name}_scales"))
+        blocks, exponents = entries.pop(f"{name}_blocks"), entries.pop(f"{name}_scales")
+        yield name, shaping.stacked([_gpt_oss_expert(blocks, exponents, n) for n in range(blocks.shape[0])])
 
 
 def _gptq_or_awq_weight(entries: Weights, module: str, settings: Settings, is_awq: bool, offset: int) -> Weight:
@@ -213,7 +216,7 @@ def _mlx_weight(entries: Weights, module: str, settings: Settings) -> Weight:
     bits, size = settings["bits"], settings["group_size"]
     shape = (*scales.shape[:-1], scales.shape[-1] * size)
     if not (biases := entries.pop(f"{module}.biases", None)):
-        return _e2m1(shape, words.raw, scales)
+        return _computed(shape, lambda rows: _e2m1(words.raw(rows), scales.raw(rows)))
 
     def values(rows: range) -> Tensor:
         codes = _unpacked(words.raw(rows), bits).view(len(rows), -1, size)
