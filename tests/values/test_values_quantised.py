@@ -108,7 +108,7 @@ def test_mxfp4(gpt_oss, tmp_path):
 
 def test_mxfp4_reaches_gguf_without_loss(gpt_oss, tmp_path):
     source, expected = gpt_oss
-    ckptflow.convert(source, "gguf", tmp_path, verify="none")
+    ckptflow.convert(source, "gguf", tmp_path)
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors}
     gate_up, down = (expected[f"model.layers.1.mlp.experts.{name}_proj"].float().mT for name in ("gate_up", "down"))
     for name, values in {"gate": gate_up[:, ::2], "up": gate_up[:, 1::2], "down": down}.items():
