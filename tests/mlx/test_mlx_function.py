@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import transformers
 from support.architectures import FLOAT32_NOISE, rows
 from support.mlx import MODELS, RECURRENCE, case, error_of, mlx_logits
 from support.models import edit_json, hf_logits, save_tiny
@@ -96,6 +97,7 @@ REFUSED = {
     "swiglu_limit is 3": ("gpt_oss", {"swiglu_limit": 3.0}),
     "rope_interleave is False": ("deepseek_v3", {"rope_interleave": False}),
     "num_experts_per_tok is 2": ("llama4_text", {"num_experts_per_tok": 2}),
+    "rms_norm_eps is above": ("llama4_text", {"rms_norm_eps": 1e-3}),
     "needs a layer of": ("olmo3", {"num_hidden_layers": 3}),
     "tie_word_embeddings is False": ("gpt2", {"tie_word_embeddings": False}),
     "scale_attn_weights is False": ("gpt2", {"scale_attn_weights": False}),
@@ -110,6 +112,16 @@ REFUSED = {
 def test_what_mlx_lm_would_ignore_is_refused_by_name(reason, tmp_path):
     with pytest.raises(RefusalError, match=f"mlx cannot hold this model: .*{re.escape(reason)}"):
         convert(variant(tmp_path, *REFUSED[reason]), "mlx", tmp_path / "mlx")
+
+
+def test_qwen3_5_needs_qwens_way_of_splitting_text(tmp_path):
+    source = variant(tmp_path, "qwen3_5_text", {"tokenizer": True})
+    with pytest.raises(RefusalError, match="splits text by Qwen's rule"):
+        convert(source, "mlx", tmp_path / "mlx")
+    transformers.Qwen3_5Tokenizer.from_pretrained(source).save_pretrained(source)
+    folders, text = (source, convert(source, "mlx", tmp_path / "mlx").folder), "In 2024, 12345 tokens"
+    expected, found = (transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids for folder in folders)
+    assert found == expected
 
 
 def test_an_architecture_without_an_entry_is_refused_by_name(saved, tmp_path, monkeypatch):
@@ -145,6 +157,12 @@ def test_mlx_lms_own_multimodal_folder_is_verified_and_read(tmp_path):
         error_of(hf_logits(convert(tmp_path / "mlx-lm", "hf", tmp_path / "hf").folder), hf_logits(source))
         < FLOAT32_NOISE
     )
+
+
+def test_a_window_is_got_round_by_shortening_the_context(tmp_path):
+    source = variant(tmp_path, "gemma2", {"sliding_window": 50})
+    result = convert(source, "mlx", tmp_path / "mlx", overrides={"context": 50})
+    assert error_of(mlx_logits(result.folder), hf_logits(source)) < FLOAT32_NOISE
 
 
 def test_a_gguf_becomes_mlx(saved, tmp_path):

@@ -51,23 +51,23 @@ def test_awkward_groups_are_quantised_as_mlx_does_it(tmp_path):
         assert_same_bits(hf_tensors(result), hf_tensors(tmp_path / f"mlx-lm-{bits}"))
 
 
-@pytest.mark.parametrize("name", ["granitemoe", "gpt2"])
+@pytest.mark.parametrize("name", ["granitemoe", "gpt2", "qwen3_5_text"])
 def test_a_result_in_shards_is_a_source_that_computes_as_in_mlx_lm(name, saved, tmp_path):
     result = convert(saved(name), "mlx", tmp_path / "mlx", dtype="4bit", max_shard_size="300kB").folder
     index = json.loads((result / "model.safetensors.index.json").read_text())
     assert index["weight_map"].keys() == hf_tensors(result).keys()
     back = convert(result, "hf", tmp_path / "hf").folder
     assert "quantization" not in config_of(back)
-    assert error_of(hf_logits(back), mlx_logits(result)) < 1e-5
+    assert error_of(hf_logits(back), mlx_logits(result)) < MODELS[name].error
 
 
-@pytest.mark.parametrize(("bits", "group"), [(4, 64), (3, 32)])
-def test_mlx_lms_own_folder_is_verified_against_its_source(bits, group, saved, tmp_path):
-    floats = convert(saved("granitemoe", "bfloat16"), "mlx", tmp_path / "floats", verify="none").folder
+@pytest.mark.parametrize(("name", "bits", "group"), [("qwen3_5_text", 4, 64), ("granitemoe", 3, 32)])
+def test_mlx_lms_own_folder_is_verified_against_its_source(name, bits, group, saved, tmp_path):
+    floats = convert(saved(name, "bfloat16"), "mlx", tmp_path / "floats", dtype="bfloat16", verify="none").folder
     mlx_lm.convert(str(floats), tmp_path / "mlx-lm", quantize=True, q_bits=bits, q_group_size=group)
-    record = ckptflow.verify(saved("granitemoe", "bfloat16"), tmp_path / "mlx-lm", threads=1)
+    record = ckptflow.verify(saved(name, "bfloat16"), tmp_path / "mlx-lm", threads=1)
     assert record.passed, record.verdict
-    other = save_tiny(tmp_path / "other", "granitemoe", torch.bfloat16, seed=1, **MODELS["granitemoe"].settings)
+    other = save_tiny(tmp_path / "other", name, torch.bfloat16, seed=1, **MODELS[name].settings)
     assert not ckptflow.verify(other, tmp_path / "mlx-lm", threads=1).passed
 
 

@@ -55,7 +55,7 @@ MODELS = {
     "qwen2_moe": Tiny("qwen2_moe", _LLAMA | _EXPERTS | _SHARED | {"tie_word_embeddings": True}),
     "qwen3_moe": Tiny("qwen3_moe", _LLAMA | _EXPERTS | {"mlp_only_layers": [0]}),
     "qwen3_next": Tiny("qwen3_next", _HYBRID | _EXPERTS | _SHARED, RECURRENCE),
-    "qwen3_5_text": Tiny("qwen3_5_text", _HYBRID | {"tie_word_embeddings": True}, RECURRENCE),
+    "qwen3_5_text": Tiny("qwen3_5_text", _HYBRID | {"tie_word_embeddings": True, "tokenizer": False}, RECURRENCE),
     "qwen3_5_moe_text": Tiny("qwen3_5_moe_text", _HYBRID | _EXPERTS | _SHARED, RECURRENCE),
     "olmo3": Tiny("olmo3", olmo3.ROWS["olmo3"].settings | SIZES),
     "phi3": Tiny("phi3", _LLAMA | {"partial_rotary_factor": 0.75}),

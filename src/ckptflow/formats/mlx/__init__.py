@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from ckptflow.containers.dtypes import FLOATS
 from ckptflow.encodings.entries import AFFINE_BITS
 from ckptflow.formats.base import Format
-from ckptflow.formats.hf.tokenizer import export
 from ckptflow.formats.mlx.model_files import MODEL_FILES
 from ckptflow.formats.mlx.reading import claim, read
+from ckptflow.formats.mlx.tokenizer import export
 from ckptflow.formats.mlx.writing import write
 from ckptflow.formats.stating import obstacles_to
 from ckptflow.records.manifest import Manifest

@@ -73,6 +73,10 @@ GEMMA4_KV_HEADS = _refuse(
 LLAMA4_CHUNKS = _refuse(
     "attention_chunk_size is null, and the format needs one", lambda settings: not settings["attention.window"]
 )
+LLAMA4_EPS = _refuse(
+    "rms_norm_eps is above 1e-05, too far from the 1e-06 with which the format norms queries and keys",
+    lambda settings: settings["attention.qk_norm"] and settings["norms.eps"] > 1.001e-5,
+)
 LOOKS_BACK = _refuse(
     "the convolution's kernel is 1 long, and the format needs 2 or more",
     lambda settings: max(settings["conv.kernel"], settings["linear.kernel"]) < 2,
@@ -94,6 +98,14 @@ def note_on_yarn(spec: Spec) -> Iterator[str]:
         yield (
             "mlx-lm rounds the ends of yarn's ramp to whole dimensions, where this model says `truncate: false`; "
             "it does so for every gpt-oss folder, and its logits differ a little from transformers'"
+        )
+
+
+def note_on_groups(spec: Spec) -> Iterator[str]:
+    if spec.routing.groups > 1:
+        yield (
+            "mlx-lm scores the experts outside the best groups at 0, where transformers excludes them; "
+            "the two differ only for a token whose last chosen expert has a negative score with its bias"
         )
 
 

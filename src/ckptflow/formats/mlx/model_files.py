@@ -107,11 +107,15 @@ _ALL = (
             *limits.GROUPED_EXPERTS,
             limits.DEEPSEEK_LAYERS,
             tensors=tensors.latent_heads,
+            notes=limits.note_on_groups,
         ),
         unquantised=_ROUTERS,
     ),
     ModelFile(Binding("glm4", UNSCALED_ROPE, UNTIED)),
-    ModelFile(Binding("glm4_moe", UNSCALED_ROPE, UNTIED, *limits.GROUPED_EXPERTS), unquantised=_ROUTERS),
+    ModelFile(
+        Binding("glm4_moe", UNSCALED_ROPE, UNTIED, *limits.GROUPED_EXPERTS, notes=limits.note_on_groups),
+        unquantised=_ROUTERS,
+    ),
     ModelFile(
         Binding(
             "llama4_text",
@@ -120,6 +124,7 @@ _ALL = (
             UNTIED,
             layers_of(FULL),
             limits.LLAMA4_CHUNKS,
+            limits.LLAMA4_EPS,
             without=["moe_layers", "layer_types"],
             notes=limits.note_on_qk_norm,
         ),

@@ -34,15 +34,13 @@ def with_fused_experts(weights: Weights) -> Weights:
     return others | transposed_experts(stacks)
 
 
-def check_targets(config: dict[str, Any], stored: Weights, model: Any) -> None:
+def _check_targets(config: dict[str, Any], stored: Weights, model: Any) -> None:
     """Raises unless the modules of transformers' `model` that the config quantises are those stored in FP8.
 
     transformers gives a module that finds no scale an uninitialised one, and casts FP8 that no module expects.
     """
     from ckptflow.verification.network.loading import load  # imports transformers, which takes seconds
 
-    if not any(weight.dtype == "fp8" for weight in stored.values()):
-        return
     settings = config["quantization_config"]
     (scheme,) = settings["config_groups"].values()
     inputs = scheme.get("input_activations")
@@ -67,5 +65,5 @@ def reading(config: dict[str, Any], stored: Weights, weights: Weights) -> Readin
     if not any(weight.dtype == "fp8" for weight in stored.values()):
         return Reading(config, weights)
     return Reading(
-        config, with_fused_experts(weights), adjust=partial(check_targets, config, with_fused_experts(stored))
+        config, with_fused_experts(weights), adjust=partial(_check_targets, config, with_fused_experts(stored))
     )

@@ -3,9 +3,6 @@
 import re
 from collections.abc import Callable
 
-from torch import Tensor
-
-from ckptflow.containers.stored import as_matrix
 from ckptflow.verification import shaping
 from ckptflow.verification.errors import MismatchError
 from ckptflow.verification.readings.base import changed, required
@@ -61,25 +58,13 @@ def deepseek(weights: Weights) -> Weights:
     found = dict(weights)
     for owner in (name.removesuffix("embed_q.weight") for name in weights if name.endswith(".embed_q.weight")):
         keys, values = found.pop(f"{owner}embed_q.weight"), required(found, f"{owner}unembed_out.weight")
-        heads = shaping.fused_experts(shaping.transposed(keys), values)
-        found[f"{owner}kv_b_proj.weight"] = shaping.reshaped(heads, *as_matrix(heads.shape))
+        found[f"{owner}kv_b_proj.weight"] = shaping.latent_heads(keys, values)
         del found[f"{owner}unembed_out.weight"]
     return found
 
 
-def _alternating(gate: Weight, up: Weight) -> Weight:
-    def order(rows: Tensor) -> Tensor:
-        return rows.view(2, -1).T
-
-    if len(gate.shape) == 2:
-        return shaping.columns_reordered(shaping.side_by_side([gate, up]), order)
-    return shaping.stacked(
-        [shaping.reordered(both, order) for both in shaping.experts(shaping.fused_experts(gate, up))]
-    )
-
-
 def gpt_oss(weights: Weights) -> Weights:
-    return transposed_experts(weights, _alternating)
+    return transposed_experts(weights, shaping.alternating)
 
 
 def for_transformers(weights: Weights, undo: Callable[[Weights], Weights]) -> Weights:
