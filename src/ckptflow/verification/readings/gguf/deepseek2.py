@@ -86,7 +86,7 @@ def read(model: GgufModel) -> Reading:
     is_glm = model.layers in (47, 48) and sizes["vocab_size"] == 154880
     rank, turned = model.key("attention.kv_lora_rank", int), model.key("rope.dimension_count", int, model.head_size)
     (key_size, value_size), (rope, gain) = _head_sizes(model, rank, turned), _rope_and_score_gain(model)
-    config = sizes | {
+    config: dict[str, Any] = sizes | {
         **mixture(model, SIGMOID if is_glm else 0),
         "model_type": "deepseek_v3",
         "intermediate_size": model.mlp_width,

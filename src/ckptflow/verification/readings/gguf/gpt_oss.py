@@ -1,5 +1,7 @@
 """llama.cpp's `gpt-oss`. It holds the experts' gate and up projections apart, and needs a head of its own."""
 
+from typing import Any
+
 from ckptflow.verification import shaping
 from ckptflow.verification.readings.base import Reading, required
 from ckptflow.verification.readings.experts import transposed_experts
@@ -18,7 +20,7 @@ def read(model: GgufModel) -> Reading:
     required(model.weights, "blk.0.attn_output.bias")
     model.optional_biases("attn_q", "attn_k", "attn_v", always=True)
     model.expect("rope.freq_base_swa", model.rope()["rope_theta"])
-    config = model.llama_config("gpt_oss") | {
+    config: dict[str, Any] = model.llama_config("gpt_oss") | {
         **model.expert_counts(),
         "intermediate_size": model.key("expert_feed_forward_length", int),
         "sliding_window": model.key("attention.sliding_window", int),

@@ -25,10 +25,11 @@ MLP = {"ffn_gate": "mlp.gate_proj", "ffn_up": "mlp.up_proj", "ffn_down": "mlp.do
 LLAMA_LAYER = ATTENTION | MLP | {"ffn_norm": "post_attention_layernorm"}
 POST_NORMS = {"post_attention_norm": "post_attention_layernorm", "post_ffw_norm": "post_feedforward_layernorm"}
 
-# llama.cpp only prints these, or uses them for something other than logits.
+# llama.cpp only prints these, uses them for something other than logits, or obeys them only where a reading asks.
 _HARMLESS = re.compile(
     r"vocab_size|pooling_type"
-    r"|rope\.scaling\.(finetuned|original_context_length|yarn_(beta_fast|beta_slow|attn_factor|ext_factor))"
+    r"|rope\.scaling\.(finetuned|original_context_length)"
+    r"|rope\.scaling\.yarn_(beta_fast|beta_slow|attn_factor|ext_factor|log_multiplier)"
 )
 
 
@@ -174,8 +175,11 @@ class GgufModel:
         return {layer_type: divisors.read().double()} if divisors else {}
 
     def layer_types(self, period: int) -> list[str]:
-        """Windows in all layers but the last of each period, which a key can change."""
-        period = self.key("attention.sliding_window_pattern", int, period)
+        """Windows in all layers but the last of each period, which a key can change unless it is a list."""
+        if isinstance(self._keys.get(pattern := "attention.sliding_window_pattern"), list):
+            self.ignore(pattern)
+        else:
+            period = self.key(pattern, int, period)
         is_full = (period and layer % period == period - 1 for layer in range(self.layers))
         return ["full_attention" if full else "sliding_attention" for full in is_full]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -60,7 +61,7 @@ class _Translation(NamedTuple):
 
 def _expect(config: Config, model: str, *, free: str = "", **values: Any) -> None:
     """The switches must stand as in a LLaMA, but for those that have other `values` or are `free`."""
-    expected = dict.fromkeys(_OFF.split(), 0) | dict.fromkeys(_ON.split(), 1)
+    expected: dict[str, Any] = {**dict.fromkeys(_OFF.split(), 0), **dict.fromkeys(_ON.split(), 1)}
     expected |= {"norm_class_name": "RMSNorm", "norm_qk_type": "default"} | values
     if odd := [key for key in expected if key not in free.split() and (getattr(config, key) or 0) != expected[key]]:
         raise MismatchError(f"{CONFIG} is not {model}'s: see {', '.join(odd)}")
@@ -133,8 +134,19 @@ def _phi3(config: Config, weights: Weights) -> _Translation:
     return _Translation({"model_type": "phi3"} | _partial_rope(config) | _one_window(config), weights)
 
 
+def _without_expert_biases(config: Config, weights: Weights) -> Weights:
+    """LitGPT has one switch for every bias, and transformers' experts have none."""
+    weights = dict(weights)
+    for layer, expert, matrix in product(range(config.n_layer), range(config.n_expert), _MLP):
+        if required(weights, name := f"transformer.h.{layer}.mlp.experts.{expert}.{matrix}.bias").read().any():
+            raise MismatchError(f"{name} is not zero, which transformers' model cannot follow")
+        del weights[name]
+    return weights
+
+
 def _mixture(config: Config, weights: Weights) -> _Translation:
-    _expect(config, "a Mixtral or Qwen3-MoE", bias=False)
+    _expect(config, "a Mixtral or Qwen3-MoE")
+    weights = _without_expert_biases(config, weights) if config.bias else weights
     width = config.moe_intermediate_size or config.intermediate_size
     fields = _one_window(config) | {"num_local_experts": config.n_expert}
     fields["num_experts_per_tok"] = config.n_expert_per_token
