@@ -203,12 +203,3 @@ def test_what_llama_cpps_own_converter_writes_otherwise_raises_no_alarm(sources,
     write(run := Run(partial(index_of, sources(row)), Target("gguf"), tmp_path / "out"))
     record = ckptflow.verify(sources(row), run.folder / "model.gguf", threads=1)
     assert record.passed and record.function, record.verdict
-
-
-def test_litgpts_experts_may_have_biases_of_zero_only(tmp_path):
-    """LitGPT cannot give the attention's output a bias without giving them one."""
-    source = save_tiny(tmp_path / "source", "qwen3_moe", **ROWS["qwen3_moe"].settings, attention_bias=True)
-    right, wrong = (Run(partial(index_of, source), Target("litgpt"), tmp_path / name) for name in ("right", "wrong"))
-    right.convert()
-    swapped(f"{_BLOCK}.attn.proj.bias", f"{_BLOCK}.mlp.experts.2.proj.bias")(wrong)
-    assert "FAILED" not in right.verdict() and "experts.2.proj.bias is not zero" in wrong.verdict()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -134,19 +133,8 @@ def _phi3(config: Config, weights: Weights) -> _Translation:
     return _Translation({"model_type": "phi3"} | _partial_rope(config) | _one_window(config), weights)
 
 
-def _without_expert_biases(config: Config, weights: Weights) -> Weights:
-    """LitGPT has one switch for every bias, and transformers' experts have none."""
-    weights = dict(weights)
-    for layer, expert, matrix in product(range(config.n_layer), range(config.n_expert), _MLP):
-        if required(weights, name := f"transformer.h.{layer}.mlp.experts.{expert}.{matrix}.bias").read().any():
-            raise MismatchError(f"{name} is not zero, which transformers' model cannot follow")
-        del weights[name]
-    return weights
-
-
 def _mixture(config: Config, weights: Weights) -> _Translation:
-    _expect(config, "a Mixtral or Qwen3-MoE")
-    weights = _without_expert_biases(config, weights) if config.bias else weights
+    _expect(config, "a Mixtral or Qwen3-MoE", bias=False)
     width = config.moe_intermediate_size or config.intermediate_size
     fields = _one_window(config) | {"num_local_experts": config.n_expert}
     fields["num_experts_per_tok"] = config.n_expert_per_token
