@@ -26,6 +26,13 @@ SILENT = [
     ("qwen3_5", {"linear_value_head_dim": 28}, "linear_value_head_dim"),
     ("deepseek_v3", {"rms_norm_eps": 1e-5}, "rms_norm_eps"),
     ("deepseek_v3", {"num_hidden_layers": 27, "first_k_dense_replace": 26}, "q_lora_rank"),
+    (
+        "deepseek_v3",
+        {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "mscale_all_dim": 0.7}},
+        "mscale_all_dim",
+    ),
+    ("qwen3_5", {"num_hidden_layers": 2}, "layer_types has no full_attention"),
+    ("llama4", {"num_hidden_layers": 3}, "num_hidden_layers"),
     ("llama4", {"use_qk_norm": False}, "use_qk_norm"),
     ("llama4", {"attention_chunk_size": 9}, "attention_chunk_size"),
     ("llama4", {"floor_scale": 9}, "floor_scale"),

@@ -10,6 +10,7 @@ _ROPES = [
     {"rope_type": "default", "rope_theta": 300.0},
     {"rope_type": "default", "partial_rotary_factor": 0.5},
     {"rope_type": "linear", "factor": 2.5},
+    {"rope_type": "linear", "factor": 2.5, "mscale_all_dim": 0.7},
     {"rope_type": "dynamic", "factor": 2.5},
     {"rope_type": "proportional", "partial_rotary_factor": 0.5, "factor": 2.0},
     {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}

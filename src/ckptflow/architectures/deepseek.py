@@ -5,8 +5,9 @@ from typing import Literal
 
 from ckptflow.architectures import experts
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER, LEFT_IN_HF, WHOLE_HEADS_TURNED
-from ckptflow.bindings import Binding, Fixed, Ignored, Key, Only, Require
+from ckptflow.bindings import Binding, Fixed, Ignored, Key, Only, Require, UnhandledError
 from ckptflow.bindings.gguf_rope import YarnKey
+from ckptflow.bindings.hf_rope import Rope, kind_of
 from ckptflow.bindings.keys import Config, KeyRow
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import Interleave, TransposeHeads, Unflatten
@@ -98,6 +99,16 @@ def gguf_experts(usual_gating: int) -> tuple[KeyRow, ...]:
     )
 
 
+class HfRope(Rope):
+    def read(self, config: Config, settings: Settings) -> None:
+        given = self.parameters(config)
+        if given.get("mscale_all_dim") and kind_of(given) not in ("default", "yarn"):
+            raise UnhandledError(
+                "rope_scaling has mscale_all_dim, which scales the scores, and is handled only with yarn"
+            )
+        super().read(config, settings)
+
+
 def _scale(settings: Settings) -> float:
     """Yarn's `mscale_all_dim` scales the scores of whole heads."""
     yarn = settings["rope.scaling"]
@@ -134,6 +145,7 @@ DEEPSEEK_V3 = DECODER.variant(
     hf=Binding(
         "DeepseekV3ForCausalLM",
         *HF_EXPERTS,
+        HfRope(),
         ATTENTION_BIAS,
         Key("q_lora_rank", "latent.q_rank"),
         Key("kv_lora_rank", "latent.kv_rank", default=512, kind=Count),

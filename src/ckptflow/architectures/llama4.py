@@ -4,7 +4,7 @@ import msgspec
 
 from ckptflow.architectures import experts
 from ckptflow.architectures.decoder import ATTENTION_BIAS, DECODER
-from ckptflow.bindings import Binding, Fixed, Key, UnhandledError
+from ckptflow.bindings import Binding, Fixed, Key, Require, UnhandledError
 from ckptflow.bindings.gguf_rope import RopeScaling
 from ckptflow.bindings.keys import Config, KeyRow
 from ckptflow.bindings.windows import HF_NOPE_LAYERS, GgufPeriod, LayerTypes, last_of_every
@@ -63,6 +63,12 @@ def _step(dense_layers: tuple[int, ...], settings: Settings) -> int:
 def _layer_types(settings: Settings) -> tuple[LayerType, ...]:
     chunked = _others(settings["nope_layers"], settings) if settings["attention.window"] else ()
     return tuple(CHUNKED if layer in chunked else FULL for layer in range(settings["layers"]))
+
+
+def _deep_enough(settings: Settings) -> str | None:
+    if (layers := settings["layers"]) < 4:
+        return f"num_hidden_layers is {layers}, and llama.cpp does not run without the fourth, which has no RoPE"
+    return None
 
 
 _EXPERTS_EVERY = Key(
@@ -146,6 +152,7 @@ LLAMA4 = DECODER.variant(
         _EXPERTS_EVERY,
         RopeScaling(has_divisors=True),
         GgufChunks(),
+        Require("depth", _deep_enough),
         GgufPeriod(4, CHUNKED),
         Fixed("nope_layers", lambda settings: last_of_every(4, settings)),
         Fixed("attention.temperature", Temperature(0.1, _CHUNK)),

@@ -5,7 +5,7 @@ from ckptflow.architectures.decoder import GGUF_PREDICTION_LAYERS, LEFT_IN_GGUF,
 from ckptflow.architectures.qwen import QWEN3
 from ckptflow.bindings import Binding, Ignored, Key, Left
 from ckptflow.bindings.hf_rope import SHARE, Rope
-from ckptflow.bindings.windows import LayerTypes, Period
+from ckptflow.bindings.windows import LayerTypes, Period, needs_layers_of
 from ckptflow.plan.layout import Row
 from ckptflow.plan.ops import DealHeads, Interleave, NegativeExp, Part, Shift, Stack, Transpose, Unflatten
 from ckptflow.spec import Settings, Spec, names
@@ -79,6 +79,7 @@ _HYBRID = QWEN3.variant(
     gguf=Binding(
         "",
         GGUF_PREDICTION_LAYERS,
+        needs_layers_of(FULL, LINEAR),
         Period("full_attention_interval", 4, LINEAR),
         Key("ssm.group_count", "linear.key_heads"),
         Key("ssm.time_step_rank", "linear.value_heads"),
