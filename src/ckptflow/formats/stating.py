@@ -66,7 +66,8 @@ def _reason(fitted: Fit, path: str) -> str:
     """Starts with the field as transformers names it, and gives the values as its config would."""
     wanted, hf = fitted.wanted, ARCHITECTURES[fitted.wanted.architecture].hf
     key = hf.key_for(path) or _USUAL_NAMES.get(path, path)
-    found, only = (hf.write(spec).get(key) for spec in (wanted, fitted.held))
+    stated: list[Any] = [hf.write(spec).get(key) for spec in (wanted, fitted.held)]
+    found, only = stated
     if found == only or None in (found, only):
         found, only = (msgspec.to_builtins(Settings.of(spec)[path]) for spec in (wanted, fitted.held))
     if path == "attention.window" and not fitted.held.is_windowed:
