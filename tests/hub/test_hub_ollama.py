@@ -10,7 +10,7 @@ import pytest
 import transformers
 from support.models import ROOT, SMOLLM2, edit_json, save_tiny
 from support.programs import require
-from support.tokenizers import write_byte_bpe
+from support.tokenizers import SYSTEM_LAST_TEMPLATE, write_byte_bpe
 
 import ckptflow
 
@@ -84,3 +84,13 @@ def test_a_template_of_ones_own_gives_the_same_prompt_with_one_bos(ollama, tmp_p
         assert tokenizer.bos_token + rendered == expected
     ids = tokenizer.apply_chat_template([QUESTION], add_generation_prompt=True)["input_ids"]
     assert chat([QUESTION])["prompt_eval_count"] == len(ids)
+
+
+def test_a_template_that_moves_the_system_prompt_keeps_its_turns(ollama, tmp_path):
+    source = save_tiny(tmp_path / "source")
+    edit_json(source / "tokenizer_config.json", chat_template=SYSTEM_LAST_TEMPLATE)
+    chat = ollama(ckptflow.convert(source, "gguf", tmp_path / "out", verify="none").folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    for messages in (*CONVERSATIONS[:2], CONVERSATIONS[2][1:]):
+        expected = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        assert chat(messages, _debug_render_only=True)["_debug_info"]["rendered_template"] == expected

@@ -1,6 +1,9 @@
 """Named chat templates, which transformers keeps in a subfolder."""
 
+import json
+
 import pytest
+from support.models import edit_json
 from transformers import AutoTokenizer
 
 import ckptflow
@@ -37,3 +40,17 @@ def test_they_come_with_a_tokenizer_from_elsewhere(clean, source, tmp_path):
 def test_verification_compares_them(source, tmp_path, change, failure):
     change(ckptflow.convert(source, "hf", tmp_path / "out", verify="none").folder / TOOL_USE)
     assert ckptflow.verify(source, tmp_path / "out", threads=1).failures == [f"the chat template 'tool_use' {failure}"]
+
+
+@pytest.mark.parametrize("to", ["hf", "gguf"])
+def test_they_may_be_a_mapping_in_the_config(copy_of, tmp_path, to):
+    edit_json((source := copy_of("llama").path) / "tokenizer_config.json", chat_template=TEMPLATES)
+    there = ckptflow.convert(source, to, tmp_path / "there", verify="tensors").folder
+    back = ckptflow.convert(there, "hf", tmp_path / "back", verify="none").folder
+    assert AutoTokenizer.from_pretrained(back).chat_template == TEMPLATES
+
+
+def test_a_copy_whose_processor_alone_has_the_template_passes(copy_of):
+    edit_json((folder := copy_of("llama").path) / "tokenizer_config.json", ["chat_template"])
+    (folder / "processor_config.json").write_text(json.dumps({"chat_template": TEMPLATES["default"]}))
+    assert ckptflow.verify(folder, folder, threads=1).failures == []

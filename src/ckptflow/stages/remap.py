@@ -5,10 +5,11 @@ from msgspec.structs import replace
 from ckptflow.errors import InputError, RefusalError, own_errors
 from ckptflow.formats import FORMATS
 from ckptflow.formats.carried import carry
-from ckptflow.formats.gguf.modelfile import modelfile_for
+from ckptflow.formats.gguf.modelfile import start_modelfile
 from ckptflow.plan.index import Index, Model
 from ckptflow.plan.output import Plan
 from ckptflow.records.settings import Target
+from ckptflow.tokenizer import Export
 
 
 def obstacles(format: str, model: Model) -> list[str]:
@@ -35,11 +36,13 @@ def plan_weights(index: Index, target: Target) -> Plan:
 @own_errors()
 def remap(index: Index, target: Target) -> Plan:
     chosen, model = FORMATS[target.format], index.model
+    modelfile = start_modelfile(index.tokenizer) if target.format == "gguf" else lambda _: Export()
     plan, tokenizer = plan_weights(index, target), chosen.export(index)
     first, *others = plan.weights  # only the first part of a split GGUF holds keys
     weights = [replace(first, metadata=first.metadata | tokenizer.metadata), *others]
     left = [] if chosen.holds_undeclared else model.left
     carried, left_files = carry(index, target)
-    notes = [*index.source.checkpoint.notes, *model.notes, *left, *plan.notes, *tokenizer.notes, *left_files]
-    files = carried | tokenizer.files | plan.files | modelfile_for(index, weights[0])
-    return replace(plan, weights=weights, files=files, notes=notes)
+    ollama = modelfile(weights[0])
+    notes = [*index.source.checkpoint.notes, *model.notes, *left, *plan.notes, *tokenizer.notes, *ollama.notes]
+    files = carried | tokenizer.files | plan.files | ollama.files
+    return replace(plan, weights=weights, files=files, notes=notes + left_files)

@@ -63,7 +63,7 @@ class _Config(msgspec.Struct):
     add_prefix_space: bool | None = None
     split_special_tokens: bool | None = None
     fix_mistral_regex: bool | None = None
-    chat_template: str | list[_Template] | None = None
+    chat_template: str | list[_Template] | dict[str, str] | None = None
 
 
 class _Generation(msgspec.Struct):
@@ -131,6 +131,8 @@ def _template_files(paths: Mapping[str, Path]) -> dict[str, str]:
 def _templates(config: _Config) -> dict[str, str]:
     if isinstance(config.chat_template, list):
         return {entry.name: entry.template for entry in config.chat_template}
+    if isinstance(config.chat_template, dict):
+        return config.chat_template
     return {DEFAULT_TEMPLATE: config.chat_template} if config.chat_template else {}
 
 

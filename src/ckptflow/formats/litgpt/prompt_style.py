@@ -98,7 +98,8 @@ def choose(index: Index, vocabulary: Vocabulary, has_template: bool) -> Choice:
     is_styled_by_name = _source_name(index).removeprefix("Gemma-") not in ("", _NEUTRAL_NAME)
     if is_styled_by_name or not has_template:
         return Choice({}, [])
-    wanted = sample_prompt(tokenizer) or ""
+    if not (wanted := sample_prompt(tokenizer)):
+        return Choice({}, ["the chat template could not be rendered for a question, so LitGPT gets no prompt style"])
     bos = (vocabulary.name(tokenizer.ids.bos) or "") if vocabulary.add_bos else ""
     exact = [style for style in STYLES if wanted.removeprefix(bos) == (style.preamble + style.turn).removeprefix(bos)]
     same_turn = [style for style in STYLES if style.turn in wanted]

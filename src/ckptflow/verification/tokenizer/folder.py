@@ -81,7 +81,8 @@ def templates(tokenizer: Tokenizer) -> dict[str, str]:
         return {name: read_text(Path(path)) for name, path in paths.items()}
     for path in filter(None, (files.get(names.CONFIG), files.get(names.PROCESSOR_TEMPLATE), tokenizer.processor)):
         if stated := read_mapping(Path(path)).get("chat_template"):
-            return {"default": stated} if isinstance(stated, str) else {t["name"]: t["template"] for t in stated}
+            named = {entry["name"]: entry["template"] for entry in stated} if isinstance(stated, list) else stated
+            return {"default": named} if isinstance(named, str) else dict(named)
     return {}
 
 
