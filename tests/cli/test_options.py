@@ -31,6 +31,11 @@ def test_a_card_is_the_same_from_a_config_and_a_command_line():
     assert parse_card_assignments(words) == card == parse_card(card | {"base_model": ["org/base"], "tags": "a,b,c"})
 
 
+def test_norwegian_is_not_taken_for_false():
+    with pytest.raises(InputError, match="quote it"):
+        parse_card({"language": ["en", False]})
+
+
 def test_a_card_with_a_private_path_is_refused():
     with pytest.raises(CkptflowError, match="a path of this machine"):
         parse_card_assignments(["datasets=/home/me/data.jsonl"])

@@ -13,6 +13,7 @@ import transformers
 from support.fake_hub import Repo, hub, waits  # noqa: F401
 from support.models import folder_bytes, save_tiny
 from support.programs import require
+from support.tokenizers import write_tiktoken
 
 import ckptflow
 
@@ -32,6 +33,9 @@ BELONGING = {
     "voices.pt": b"\x80small",
     "model-mtp.safetensors": b"\x80",
     "sampler.py": b"x = 1\n",
+    "scaler.pkl": b"\x80",
+    "model_args.json": b"{}",
+    "web/manifest.json": b"{}",
     "assets/deep/logo.png": b"\x89PNG",
 }
 NEEDLESS = [
@@ -51,6 +55,8 @@ NEEDLESS = [
 ]
 LEFT = {
     ".env": b"KEY=1",
+    "secrets.yaml": b"",
+    "manifest.json": b"{}",
     "train.jsonl": b"{}",
     "data/chats.txt": b"",
     "adapter_config.json": b"{}",
@@ -92,7 +98,8 @@ def test_each_file_travels_or_is_needless_or_is_named(source, tmp_path, hub, pla
         hub.repos["org/model"].commit(files)
         source = f"hf://org/model/{inside}"
     result = convert(source, "hf", tmp_path / "out")
-    written = folder_bytes(result.folder, without=["manifest.json"])
+    written = folder_bytes(result.folder)
+    del written["manifest.json"]
     assert {name: data for name, data in written.items() if name not in plain} == LEGAL | BELONGING
     notes = " ".join(result.manifest.notes)
     assert [name for name in LEFT if name.partition("/")[0] not in notes] == []
@@ -104,9 +111,7 @@ def test_each_file_travels_or_is_needless_or_is_named(source, tmp_path, hub, pla
 def test_other_formats_take_the_licence_and_name_the_rest(source, tmp_path, format):
     result = convert(put(source, LEGAL | BELONGING), format, tmp_path / "out")
     assert {name: data for name, data in folder_bytes(result.folder).items() if name in LEGAL | BELONGING} == LEGAL
-    assert any(
-        "assets/deep/logo.png, model-mtp.safetensors, sampler.py, voices.pt" in note for note in result.manifest.notes
-    )
+    assert any(", ".join(sorted(BELONGING.keys() - {"README.md"})) in note for note in result.manifest.notes)
     assert (
         folder_bytes(convert(result.folder, "hf", tmp_path / "back", overrides={"context": 200}).folder).items()
         >= LEGAL.items()
@@ -123,6 +128,18 @@ def test_a_split_gguf_is_one_source(source, tmp_path, hub, address):  # noqa: F8
     joined = convert(address.format(split.folder, parts[1]), "gguf", tmp_path / "joined", **stated)
     whole = convert(source, "gguf", tmp_path / "whole", **stated)
     assert joined.manifest.files == whole.manifest.files
+
+
+def test_a_lone_file_among_downloads_takes_the_licence_and_no_private_paper(source, tmp_path):
+    downloads = put(tmp_path / "Downloads", LEGAL | dict.fromkeys(["drivers_license.jpg", "notice_of_tax.txt"], b""))
+    file = (convert(source, "gguf", tmp_path / "first").folder / "model.gguf").rename(downloads / "tiny.gguf")
+    assert convert(file, "gguf", tmp_path / "out").manifest.files.keys() == {"model.gguf", "Modelfile", *LEGAL}
+
+
+def test_a_tiktoken_file_stays_for_the_class_that_reads_it(source, tmp_path):
+    write_tiktoken(source, 290)
+    result = convert(source, "hf", tmp_path / "out", verify="tensors")
+    assert (result.folder / "tokenizer.model").read_bytes() == (source / "tokenizer.model").read_bytes()
 
 
 def test_a_result_inside_its_source_is_not_part_of_it(source):

@@ -47,7 +47,9 @@ def test_paths_and_tokens_of_the_author_stay_behind(tmp_path, format, fields):
         "README.md": "---\nbase_model: /private/base\n---\nOf [/private/base](https://huggingface.co//private/base)",
         "NOTICE": f"See /usr/share/doc, or https://me:private@example.org with {TOKEN}",
         "preprocessor_config.json": json.dumps({"size": 3, "cache_dir": "/private/c", "token": "private"}),
-        "train.py": f"login({TOKEN!r})",
+        "train.py": f"login({TOKEN!r})\nOpenAI('sk-proj-_private{'x' * 40}')",
+        "axolotl.yml": "wandb_api_key: _private0123456789abcdef",
+        "run.sh": "export WANDB_API_KEY=_private0123456789abcdef PATH=$PATH:/private/bin",
     }
     for name, text in others.items():
         (source / name).write_text(text)
@@ -68,6 +70,7 @@ def test_paths_and_tokens_of_the_author_stay_behind(tmp_path, format, fields):
         {"chat_template": "Files are in /mnt/data/x", "additional_special_tokens": ["/a/b"], "eos_token": "</s>"},
         {"url": "https://example.org/a/b?page=2", "ratio": "3/4", "command": "/no_think", "repo": "org/name"},
         {"auto_map": {"AutoModel": "model.Model"}, "codec": "/models/codec"},
+        {"help": "api_key=YOUR_OPENAI_API_KEY_GOES_HERE, see task-specific-fine-tuning-of-large-models:2/3"},
         {"mm_vision_tower": "/models/clip", 3: None},
     ],
 )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ckptflow.errors import InputError
 from ckptflow.formats.embedders import MODULES, read_modules
 from ckptflow.records.checkpoint import Listing, NotCachedError
-from ckptflow.records.manifest import MANIFEST
+from ckptflow.records.manifest import MANIFEST, read_manifest
 from ckptflow.tokenizer import is_tokenizer_file
 
 _WEIGHTS = re.compile(r".*\.(safetensors|bin|pth?|ckpt|npz|lora|adapter)")
@@ -20,9 +20,9 @@ _HOUSEKEEPING = re.compile(
     r"|__MACOSX|Thumbs\.db|ckptflow\.lock|checklist\.chk)(/.*)?"
 )
 _TRAINING_STATE = re.compile(
-    r"(optimizer|scheduler|scaler|rng_state|random_states|sampler|dl_state_dict|custom_checkpoint)[\w.-]*"
-    r"\.(pth?|bin|pkl|safetensors)|optimizer(_\d+)?/.*"
-    r"|(\w*_)?args\.(bin|pt|json)|trainer_(state|log)\.\w+|(all|train|eval|test|predict)_results\.json"
+    r"(optimizer|scheduler|scaler|rng_state|sampler|dl_state_dict)[\w.-]*\.(pth?|bin|safetensors)"
+    r"|(random_states|custom_checkpoint)_\d+\.pkl|optimizer(_\d+)?/.*"
+    r"|(?!model_)(\w*_)?args\.(bin|pt|json)|trainer_(state|log)\.\w+|(all|train|eval|test|predict)_results\.json"
     r"|(.*/)?(\.metadata|.*\.distcp)"
     r"|hyperparameters\.yaml|latest|zero_to_fp32\.py|.*_(optim_states|model_states|debug_state)\.\w+|.*\.log"
     r"|(.*/)?events\.out\.tfevents\..*|(checkpoint-\d+|global_step\d+|step-\d+|runs|logs|results|wandb|mlruns)/.*"
@@ -37,7 +37,12 @@ _ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)|.*\.(lora|adapter\w*)"
 _DATA = re.compile(
     r".*\.(jsonl|parquet|arrow)(\.gz|\.zst)?|(data|datasets?)/.*|(train|valid|val|test|dev)(_\w*(data|set))?\.(json|[ct]sv|txt)"
 )
-_PRIVATE = re.compile(r"(.*/)?(\.[^/]*(/.*)?|(hf_)?token(\.txt)?|stored_tokens|id_(rsa|ecdsa|ed25519)|.*\.(pem|key))")
+_PRIVATE = re.compile(
+    r"(.*/)?(\.[^/]*(/.*)?|(hf_)?token(\.txt)?|stored_tokens|id_(rsa|ecdsa|ed25519)|.*\.(pem|key|env)"
+    r"|(secrets?|credentials)(\.\w+)?|kaggle\.json)"
+)
+# Among someone's downloads, drivers_license.jpg and notice_of_tax.txt are no model's.
+_PLAINLY_LEGAL = re.compile(r"(?i:(model_)?(licen[cs]e|notice|copying|use_policy))([_.-][A-Z\d]+)*(\.(txt|md|base))*")
 
 
 class Extras(NamedTuple):
@@ -47,7 +52,9 @@ class Extras(NamedTuple):
 
 def find_legal(listing: Listing, read: Mapping[str, str]) -> Extras:
     """Only the licences and notices, for a folder that may hold anything."""
-    return _fetched(listing, listing.legal, read)
+    return _fetched(
+        listing, filter(_PLAINLY_LEGAL.fullmatch, listing.legal) if listing.is_local else listing.legal, read
+    )
 
 
 def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) -> Extras:
@@ -55,7 +62,9 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
     tree = {name: size for name, size in listing.tree.items() if name not in read and not is_tokenizer_file(name)}
     modules = read_modules(listing.fetch(MODULES)) if MODULES in tree else []
     module_folders = tuple(f"{folder}/" for module in modules if (folder := posixpath.normpath(module.path)) != ".")
-    results = _folders_with(tree, MANIFEST)  # ours, as after `convert . -o out`
+    manifests = [name for name in tree if posixpath.basename(name) == MANIFEST and not _HOUSEKEEPING.fullmatch(name)]
+    manifests = [name for name in manifests if _is_our_manifest(listing, name)]
+    results = _folders_with(manifests, MANIFEST)  # as after `convert . -o out`
     models = tuple(
         folder
         for folder in _folders_with(tree, "config.json", "adapter_config.json", "params.json", "model_config.yaml")
@@ -63,7 +72,7 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
     )
 
     def is_needless(name: str) -> bool:
-        describes_result = MANIFEST in tree and name in (MANIFEST, "Modelfile")  # the source is itself a result
+        describes_result = MANIFEST in manifests and name in (MANIFEST, "Modelfile")  # the source is itself a result
         if describes_result or name.startswith(results) or _HOUSEKEEPING.fullmatch(name):
             return True
         if name.startswith(module_folders):
@@ -73,6 +82,8 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
     def reason_to_leave(name: str) -> str | None:
         if _PRIVATE.fullmatch(name):
             return "hidden or private"
+        if name == MANIFEST:
+            return "the result's own manifest has this name"
         if name.endswith("/"):
             return "too many files to be part of a model"
         if name.startswith(module_folders):
@@ -93,6 +104,14 @@ def find_extras(listing: Listing, read: Mapping[str, str], weight_bytes: int) ->
         if reason:
             found.left[next((folder for folder in models if name.startswith(folder)), name)] = reason
     return found
+
+
+def _is_our_manifest(listing: Listing, name: str) -> bool:
+    try:
+        read_manifest(listing.fetch(name).parent)
+    except (InputError, NotCachedError, OSError):
+        return False
+    return True
 
 
 def _fetched(listing: Listing, names: Iterable[str], read: Mapping[str, str]) -> Extras:

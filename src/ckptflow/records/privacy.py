@@ -11,8 +11,16 @@ _SECRET_KEY = re.compile(
     r"|(.*[_-])?(api[_-]?key|access_key(_id)?|secret(_key)?|password|authorization)",
     re.IGNORECASE,
 )
-_TOKEN = r"(?:hf_(?:oauth_)?|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}"  # the Hub's and GitHub's
+_TOKEN = (  # the Hub's and GitHub's; Weights & Biases'; OpenAI's and Anthropic's; AWS's
+    r"(?:(?:hf_(?:oauth_)?|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}|(?:github_pat|wandb_v1)_\w{30,}"
+    r"|sk-(?:(?:proj|svcacct|ant|or)-[\w-]{32,}|[A-Za-z0-9]{32,})|AKIA[A-Z2-7]{16}\b)"
+)
 _SECRET = re.compile(rf"\b{_TOKEN}|(?<=://)[^/\s:@'\"]+:[^/\s@'\"]+@")  # or the password in a URL
+# In YAML, a script or a manual. A variable's name or a placeholder is shorter, or has fewer digits.
+_ASSIGNED_SECRET = re.compile(
+    r"(?i)((?:api[_-]?key|access[_-]key|secret(?:[_-]key)?|password|[_-]token)['\"]?[ \t]*[:= ][ \t]*['\"]?)"
+    r"(?=(?:[a-z_/+=-]*\d){3})[\w/+=-]{20,}"
+)
 _SIGNED_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\")]*(?:token|signature|sig|key)=[^\s'\")]*", re.IGNORECASE)
 
 _ROOT = r"(?:file://)?(?:/|~[\w.-]*/|[A-Za-z]:[\\/]+|\\\\(?=[\w.-]+\\))"
@@ -20,7 +28,7 @@ _NAME = r"[\w.@+=~-]+"
 # Folders that every machine has, and what manuals and web addresses begin with.
 _IMPERSONAL = r"(?!(?:usr|etc|bin|dev|proc|sys|path|your|v\d|api|docs?|\.cache)/)"
 _PATH_IN_TEXT = re.compile(
-    r"(?:(?<![^\s'\"`(\[{=,])(?<!\]\()(?<!href=\")(?<!src=\")|(?<=huggingface\.co/))"
+    r"(?:(?<![^\s'\"`(\[{=,:|])(?<!\]\()(?<!href=\")(?<!src=\")|(?<=huggingface\.co/))"
     rf"{_ROOT}{_IMPERSONAL}(?=[^\W\d]|\.\w)(?:{_NAME}[\\/]+)+(?P<last>{_NAME})"
 )
 _FOLDERS_IN_MESSAGE = re.compile(
@@ -54,7 +62,7 @@ def holds_token(content: bytes) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    return _SECRET.sub("", _SIGNED_QUERY.sub(r"\1", text))
+    return _ASSIGNED_SECRET.sub(r"\1", _SECRET.sub("", _SIGNED_QUERY.sub(r"\1", text)))
 
 
 def without_paths(message: str) -> str:

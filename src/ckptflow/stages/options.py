@@ -64,6 +64,8 @@ def parse_card(card: Mapping[str, object]) -> dict[str, Any]:
     """Model-card metadata in one spelling, so that a config and a command line give the same bytes."""
     parsed: dict[str, Any] = {}
     for key, value in sorted(card.items()):
+        if key in _CARD_LISTS and any(isinstance(v, bool) for v in (value if isinstance(value, list) else [value])):
+            raise InputError(f'card: {key} holds a word that YAML reads as true or false; quote it, as in "no"')
         if key in _CARD_LISTS and value is not None:
             items = list(dict.fromkeys(_items(value)))
             parsed[key] = items[0] if key == "base_model" and len(items) == 1 else items

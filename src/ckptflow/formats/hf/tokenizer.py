@@ -42,6 +42,8 @@ def export(index: Index) -> Export:
         return Export(files, notes=[absence(tokenizer)])
     # transformers would take the class from the architecture, and that one may build another tokenizer of the file.
     is_from_elsewhere = index.source.tokenizer_origin is not None or index.source.checkpoint.format != "hf"
+    if CONFIG in tokenizer.files and not is_from_elsewhere:  # its own class may read a tiktoken file
+        files = copies(tokenizer) | files
     fits_default_class = contents.vocabulary.rule == "gpt-2" and index.model.architecture == "gpt2"
     if (
         is_from_elsewhere
