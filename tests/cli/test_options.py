@@ -32,7 +32,7 @@ def test_a_card_is_the_same_from_a_config_and_a_command_line():
 
 
 def test_norwegian_is_not_taken_for_false():
-    with pytest.raises(InputError, match="quote it"):
+    with pytest.raises(CkptflowError, match="quote it"):
         parse_card({"language": ["en", False]})
 
 

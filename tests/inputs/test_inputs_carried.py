@@ -142,6 +142,29 @@ def test_a_tiktoken_file_stays_for_the_class_that_reads_it(source, tmp_path):
     assert (result.folder / "tokenizer.model").read_bytes() == (source / "tokenizer.model").read_bytes()
 
 
+@pytest.mark.parametrize("vocabulary", ["tokenizer.model", "vocab.json"])
+def test_a_tokenizer_with_code_of_its_own_is_copied_and_not_taken_for_another(source, tmp_path, vocabulary):
+    (source / "tokenizer.json").unlink()
+    write_tiktoken(source, 290) if vocabulary == "tokenizer.model" else put(source, {vocabulary: {"a": 0}})
+    config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["tokenization_own.Own", None]}}
+    put(source, {"tokenizer_config.json": config, "tokenization_own.py": b"class Own: ..."})
+    result, changed = convert(source, "hf", tmp_path / "out", verify="full"), ["config.json", "manifest.json"]
+    assert folder_bytes(result.folder, changed).keys() == folder_bytes(source, changed).keys()
+    (result.folder / vocabulary).write_bytes((source / vocabulary).read_bytes().replace(b"0", b"1"))
+    assert ckptflow.verify(source, result.folder).failures == [
+        f"the tokenizer's {vocabulary} differs from the source's"
+    ]
+    with pytest.raises(ckptflow.RefusalError, match=f"only .*{vocabulary}.* of a kind"):
+        convert(source, "gguf", tmp_path / "gguf")
+
+
+def test_metas_tokenizer_file_leaves_the_models_stops_as_they_are(tmp_path):
+    source = save_tiny(tmp_path / "source", tokenizer=False, vocab_size=556, bos_token_id=300, eos_token_id=301)
+    write_tiktoken(tmp_path / "original", 300)
+    result = convert(source, "hf", tmp_path / "out", tokenizer=tmp_path / "original/tokenizer.model", verify="tensors")
+    assert transformers.GenerationConfig.from_pretrained(result.folder).eos_token_id == 301
+
+
 def test_a_result_inside_its_source_is_not_part_of_it(source):
     first = folder_bytes(convert(source, "hf", source / "out").folder)
     assert folder_bytes(convert(source, "hf", source / "out").folder) == first

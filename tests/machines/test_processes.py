@@ -1,6 +1,8 @@
 """How a command ends when its surroundings fail it. Status 1 means only that a result differs."""
 
+import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -10,8 +12,9 @@ import pytest
 import torch
 from click.testing import CliRunner
 from support.folders import names_in
-from support.models import GOLDEN
+from support.models import GOLDEN, hf_logits, tiny_model
 
+import ckptflow
 from ckptflow.cli import main
 from ckptflow.stages import convert
 from ckptflow.system.caches import use_writable_cache
@@ -26,6 +29,23 @@ def test_a_closed_pipe_does_not_stop_the_work(tmp_path):
     assert subprocess.run([sys.executable, "-m", "ckptflow", *words], stdout=writer, stderr=writer).returncode == 0
     os.close(writer)
     assert names_in(tmp_path) == ["float16", "float32"]
+
+
+def test_a_model_in_more_torch_shards_than_descriptors_is_fully_verified(tmp_path):
+    model, source = tiny_model(num_hidden_layers=21, hidden_size=12, intermediate_size=4, head_dim=2), tmp_path / "in"
+    model.config.save_pretrained(source)
+    places = {}
+    for number, (name, tensor) in enumerate(model.state_dict().items(), 1):
+        places[name] = f"pytorch_model-{number:05}-of-00192.bin"
+        torch.save({name: tensor}, source / places[name])
+    (source / "pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, usual[1]))
+    try:
+        result = ckptflow.convert(source, "hf", tmp_path / "out", max_shard_size=1, threads=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+    assert result.verification.function and torch.equal(hf_logits(result.folder), hf_logits(source))
 
 
 def interrupt():
@@ -44,6 +64,7 @@ def interrupt():
 )
 def test_a_failure_is_one_message_and_leaves_nothing(tmp_path, monkeypatch, fault, status, message):
     monkeypatch.setattr(convert, "verify", lambda *_, **__: fault())
+    monkeypatch.delenv("CKPTFLOW_TRACEBACK", raising=False)
     result = CliRunner().invoke(main, ["convert", str(LLAMA), "--to", "hf", "-o", str(tmp_path / "new/out")])
     assert result.exit_code == status and result.stderr.splitlines()[-1].startswith(message)
     assert "Traceback" not in result.stderr and not names_in(tmp_path)

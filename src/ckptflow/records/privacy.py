@@ -11,9 +11,9 @@ _SECRET_KEY = re.compile(
     r"|(.*[_-])?(api[_-]?key|access_key(_id)?|secret(_key)?|password|authorization)",
     re.IGNORECASE,
 )
-_TOKEN = (  # the Hub's and GitHub's; Weights & Biases'; OpenAI's and Anthropic's; AWS's
+_TOKEN = (  # the Hub's and GitHub's; Weights & Biases'; OpenAI's and Anthropic's
     r"(?:(?:hf_(?:oauth_)?|api_org_|gh[opsu]_)[A-Za-z0-9]{20,}|(?:github_pat|wandb_v1)_\w{30,}"
-    r"|sk-(?:(?:proj|svcacct|ant|or)-[\w-]{32,}|[A-Za-z0-9]{32,})|AKIA[A-Z2-7]{16}\b)"
+    r"|\bsk-(?:(?:proj|svcacct|ant|or)-[\w-]{32,}|[A-Za-z0-9]{32,}))"
 )
 _SECRET = re.compile(rf"\b{_TOKEN}|(?<=://)[^/\s:@'\"]+:[^/\s@'\"]+@")  # or the password in a URL
 # In YAML, a script or a manual. A variable's name or a placeholder is shorter, or has fewer digits.

@@ -83,7 +83,8 @@ class Tokenizer(msgspec.Struct, frozen=True):
     @property
     def copied(self) -> list[str]:
         """The files that a result holds byte for byte, though we do not read them."""
-        return [name for name in self.files if self.verbatim or is_unread(name)]
+        unread = () if self.kind else VOCABULARIES
+        return [name for name in self.files if self.verbatim or is_unread(name) or name in unread]
 
     @property
     def embedded_in(self) -> str | None:

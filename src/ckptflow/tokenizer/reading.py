@@ -160,6 +160,8 @@ def _read_vocabulary(
         return "tokenizer.json", tokenizer_json.read(paths[JSON], side)
     if MODEL in paths and sentencepiece_model.detect(paths[MODEL]):
         return "sentencepiece", sentencepiece_model.read(paths[MODEL])
+    if side.config.auto_map and not gguf and not paths.keys() >= {VOCAB, MERGES}:
+        return None, None  # only its own code knows how it splits text, and which special tokens it has
     if MODEL in paths:
         return "tiktoken", tiktoken_model.read(paths[MODEL], scaled_rope)
     if TEKKEN in paths:

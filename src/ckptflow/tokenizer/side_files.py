@@ -48,6 +48,7 @@ class _Template(msgspec.Struct):
 
 class _Config(msgspec.Struct):
     tokenizer_class: str | None = None
+    auto_map: Any = None  # names code that comes with the tokenizer
     bos_token: str | Token | None = None
     eos_token: str | Token | None = None
     pad_token: str | Token | None = None

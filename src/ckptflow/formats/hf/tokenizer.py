@@ -83,7 +83,7 @@ def rowless_notes(index: Index, vocabulary: Vocabulary) -> list[str]:
 def folder_files(tokenizer: Tokenizer, contents: Contents) -> Files:
     """The source's files, and whatever transformers needs beside them."""
     files, vocabulary = copies(tokenizer), contents.vocabulary
-    if MODEL in files and not sentencepiece_model.detect(Path(tokenizer.files[MODEL])):
+    if vocabulary and MODEL in files and not sentencepiece_model.detect(Path(tokenizer.files[MODEL])):
         del files[MODEL]  # tiktoken's, which other programs would take for SentencePiece's
     loadable = is_loadable(tokenizer)
     if vocabulary and not loadable:

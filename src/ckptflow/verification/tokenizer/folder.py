@@ -89,17 +89,17 @@ def templates(tokenizer: Tokenizer) -> dict[str, str]:
 def read_vocabulary(files: Files, settings: Settings, scaled_rope: bool) -> Reading | None:
     if names.JSON in files:
         return _tokenizer_json(Path(files[names.JSON]), settings)
-    if names.MODEL in files:
-        content = Path(files[names.MODEL]).read_bytes()
-        is_protobuf = content.startswith(b"\n")
-        return (
-            _sentencepiece(files[names.MODEL], content, settings)
-            if is_protobuf
-            else _tiktoken(content, settings, scaled_rope)
-        )
+    content = Path(files[names.MODEL]).read_bytes() if names.MODEL in files else None
+    if content and content.startswith(b"\n"):  # a protobuf
+        return _sentencepiece(files[names.MODEL], content, settings)
+    has_pair = names.VOCAB in files and names.MERGES in files
+    if settings.config.get("auto_map") and not has_pair:  # its own code gives the files their meaning
+        return None
+    if content is not None:
+        return _tiktoken(content, settings, scaled_rope)
     if names.TEKKEN in files:
         return _tekken(Path(files[names.TEKKEN]), settings)
-    return _vocab_and_merges(files, settings) if names.VOCAB in files and names.MERGES in files else None
+    return _vocab_and_merges(files, settings) if has_pair else None
 
 
 def _added(ids: dict[str, int], tokens: list[dict[str, Any]], keeps_ids: bool = False) -> dict[str, Added]:

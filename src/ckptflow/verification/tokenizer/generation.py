@@ -64,8 +64,11 @@ def compare_stops(source: Opened, converted: Opened, rows: int) -> Iterator[Find
         required = [] if is_full else expected
     elif converted.tokenizer.stated == TokenIds():  # its config holds no ids
         required = [] if converted.is_bare else obeyed
+    elif converted.reading:  # a tiktoken file has stops of its own, which the model's generation config overrules
+        overruled = source.reading.stops if source.reading and GENERATION in source.tokenizer.files else ()
+        required = [stop for stop in expected if stop in obeyed or stop not in overruled]
     else:
-        required = expected if converted.reading else [*obeyed, *source.tokenizer.stated.stops]
+        required = [*obeyed, *source.tokenizer.stated.stops]
     if missing := [stop for stop in lost if stop in required]:
         yield Finding(f"stop ids are lost: {some(missing)}")
     elif lost:
