@@ -9,6 +9,7 @@ from torch import Tensor
 from ckptflow.containers.stored import as_matrix
 from ckptflow.errors import some
 from ckptflow.verification.errors import MismatchError
+from ckptflow.verification.shaping import untransposed
 from ckptflow.verification.weight import Weight, Weights, are_identical
 from ckptflow.verification.workers import Workers
 
@@ -32,6 +33,7 @@ def is_noise(expected: Tensor, found: Tensor) -> bool:
 
 def first_difference(source: Weight, planned: Weight, workers: Workers, scale: float = 1) -> range | None:
     """Among the rows that both have."""
+    source, planned = untransposed(source, planned) or (source, planned)
     if source.shape[1:] != planned.shape[1:]:
         return range(as_matrix(source.shape)[0])
 

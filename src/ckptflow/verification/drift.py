@@ -71,6 +71,6 @@ def text_drift(
     tally = _Tally()
     for window in windows:
         final = source.run(window)
-        tally.add(window.tokens, logit_pairs(source, final, stored or source, stored and stored.run(window)))
+        tally.add(window.tokens, logit_pairs(source, final, stored or source, stored.run(window) if stored else None))
         advance()
     return tally.drift("text", [])

@@ -29,6 +29,7 @@ class FullCheck:
         self._pair, self._workers, self._request = pair, workers, pair.request
         self._index, self._scale = pair.request.index, pair.request.plan.residual_scale
         self._source = self._source_network()
+        release_memory()
         self._context = self._index.overrides.context or context_of(self._source)
         self._reading = pair.result.read(pair.result.weights)
         self._result = Network(self._reading, workers, may_lack_head=not self._source.has_head)
@@ -37,6 +38,7 @@ class FullCheck:
         windows = -(-pair.request.text.stat().st_size // _BYTES_PER_WINDOW) if pair.request.text else 0
         self._meter = Meter(pair.request.progress, self._values * (2 + windows))
         self._failures: list[str] = []
+        release_memory()
 
     def _source_network(self, **changes: object) -> Network:
         opened = self._pair.source

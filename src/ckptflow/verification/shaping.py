@@ -3,11 +3,12 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate, chain
 from math import prod
 from threading import RLock
 
+import msgspec
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from ckptflow.verification.weight import Weight, rows_of
 
 MOST_VALUES_AT_ONCE = 1 << 28  # more than any one matrix of a layer or an expert has
 _deriving = RLock()
+_held: dict[object, Tensor] = {}  # the last two tensors that had to be made whole, since a comparison reads two
 
 
 def _made_of(parts: Sequence[Weight], shape: Sequence[int], values: Callable[[range], Tensor]) -> Weight:
@@ -56,6 +58,8 @@ def split(weight: Weight, *heights: int) -> list[Weight]:
 
 def expert(weight: Weight, index: int) -> Weight:
     """One matrix of a tensor that has three axes."""
+    if isinstance(weight.raw, _Joined) and all(part.shape == weight.shape[1:] for part in weight.raw.parts):
+        return weight.raw.parts[index]
     return rows_between(weight, index * weight.shape[1], (index + 1) * weight.shape[1])
 
 
@@ -63,17 +67,22 @@ def experts(weight: Weight) -> list[Weight]:
     return [expert(weight, index) for index in range(weight.shape[0])]
 
 
-def _joined_rows(parts: Sequence[Weight], tops: Sequence[int], rows: range) -> Tensor:
-    blocks = [
-        parts[n].values(range(max(rows.start - tops[n], 0), min(rows.stop, tops[n + 1]) - tops[n]))
-        for n in range(bisect_right(tops, rows.start) - 1, bisect_right(tops, rows.stop - 1))
-    ]
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
+class _Joined(msgspec.Struct, frozen=True, eq=False):
+    parts: Sequence[Weight]
+    tops: Sequence[int]
+
+    def __call__(self, rows: range) -> Tensor:
+        tops = self.tops
+        blocks = [
+            self.parts[n].values(range(max(rows.start - tops[n], 0), min(rows.stop, tops[n + 1]) - tops[n]))
+            for n in range(bisect_right(tops, rows.start) - 1, bisect_right(tops, rows.stop - 1))
+        ]
+        return blocks[0] if len(blocks) == 1 else torch.cat(blocks)
 
 
 def _joined(parts: Sequence[Weight], shape: Sequence[int]) -> Weight:
     tops = array("q", accumulate((as_matrix(part.shape)[0] for part in parts), initial=0))
-    return _made_of(parts, shape, partial(_joined_rows, parts, tops))
+    return _made_of(parts, shape, _Joined(parts, tops))
 
 
 def concatenated(parts: Sequence[Weight]) -> Weight:
@@ -147,16 +156,19 @@ def mapped(weight: Weight, function: Callable[[Tensor], Tensor]) -> Weight:
     )
 
 
-@lru_cache(maxsize=3)  # the source's pass may be ahead of a comparison, which reads two weights
-def _derive(function: Callable[..., Tensor], weights: tuple[Weight, ...]) -> Tensor:
-    return function(*(weight.read() for weight in weights)).contiguous()
+def _rows_of_whole(key: object, make: Callable[[], Tensor], rows: range) -> Tensor:
+    with _deriving:
+        if key not in _held:
+            for old in list(_held)[:-1]:
+                del _held[old]
+            _held[key] = make()
+        return rows_of(_held[key], rows)
 
 
 def _derived_rows(function: Callable[..., Tensor], weights: tuple[Weight, ...], rows: range) -> Tensor:
     if sum(prod(weight.shape) for weight in weights) > MOST_VALUES_AT_ONCE:
         raise NotRunnableError("transformers rearranges a tensor that is too large to hold at once")
-    with _deriving:
-        return rows_of(_derive(function, weights), rows)
+    return _rows_of_whole((function, weights), lambda: function(*(each.read() for each in weights)).contiguous(), rows)
 
 
 def derived(function: Callable[..., Tensor], *weights: Weight, shape: Sequence[int] | None = None) -> Weight:
@@ -169,7 +181,7 @@ def derived(function: Callable[..., Tensor], *weights: Weight, shape: Sequence[i
 
 
 def forget_derived() -> None:
-    _derive.cache_clear()
+    _held.clear()
 
 
 def reshaped(weight: Weight, *shape: int) -> Weight:
@@ -180,11 +192,35 @@ def reshaped(weight: Weight, *shape: int) -> Weight:
     return derived(lambda values: values.reshape(shape), weight, shape=shape)
 
 
+class _Transposed(msgspec.Struct, frozen=True, eq=False):
+    base: Weight
+
+    def _whole(self) -> Tensor:
+        dtype = self.base.values(range(1)).dtype
+        whole = torch.empty(self.base.shape[::-1], dtype=dtype)
+        for rows in self.base.blocks():
+            if (block := self.base.values(rows)).dtype != whole.dtype:  # it is joined from parts of several dtypes
+                whole = whole.float()
+            whole[:, rows.start : rows.stop] = block.T
+        return whole
+
+    def __call__(self, rows: range) -> Tensor:
+        return _rows_of_whole(self, self._whole, rows)
+
+
 def transposed(weight: Weight) -> Weight:
-    """A matrix, or each expert's."""
+    """A matrix, or each expert's. Asking for its rows holds the whole matrix, which `untransposed` can avoid."""
     if len(weight.shape) == 3:
         return stacked([transposed(matrix) for matrix in experts(weight)])
-    return derived(torch.t, weight, shape=weight.shape[::-1])
+    if len(weight.shape) != 2:
+        raise _misfit(weight)
+    return _made_of([weight], weight.shape[::-1], _Transposed(weight))
+
+
+def untransposed(*weights: Weight) -> list[Weight]:
+    """What they are the transposes of; empty unless each is one."""
+    bases = [weight.raw.base for weight in weights if isinstance(weight.raw, _Transposed)]
+    return bases if len(bases) == len(weights) else []
 
 
 def alternating(gate: Weight, up: Weight) -> Weight:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ckptflow.verification.shaping import untransposed
 from ckptflow.verification.weight import BLOCK_VALUES, Weight, are_identical
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Workers(ThreadPoolExecutor):
         return self.map(function, weight.blocks(min(BLOCK_VALUES, max(_SMALL_VALUES, size // self._count))))
 
     def are_identical(self, first: Weight, second: Weight) -> bool:
+        first, second = untransposed(first, second) or (first, second)
         return first.shape == second.shape and all(
             self.over_blocks(lambda rows: are_identical(first.values(rows), second.values(rows)), first)
         )
@@ -46,6 +48,8 @@ class Workers(ThreadPoolExecutor):
 
     def multiply(self, inputs: Tensor, weight: Weight, transposed: bool) -> Tensor:
         """`inputs @ weight.T`, or `inputs @ weight` for a weight that is stored transposed, all in float32."""
+        if not weight.multiply and (bases := untransposed(weight)):
+            return self.multiply(inputs, bases[0], not transposed)
         if transposed:
             total = torch.zeros(len(inputs), weight.shape[1])
             for part in self.over_blocks(

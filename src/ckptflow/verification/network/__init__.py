@@ -59,6 +59,7 @@ class Network:
             module = model.get_submodule(path)
             place = module._parameters if attribute in module._parameters else module._buffers
             place[attribute] = LazyParameter(self._binding, Key(self._short(name)), shape, tensor.dtype)
+        self.extras: Weights = {}  # the tensors that the model has no place for
         self._outputs: dict[nn.Module, Any] = {}
         self._inputs: dict[str, Any] = {}
         self._bind(reading.weights)
