@@ -31,6 +31,11 @@ def test_a_card_is_the_same_from_a_config_and_a_command_line():
     assert parse_card_assignments(words) == card == parse_card(card | {"base_model": ["org/base"], "tags": "a,b,c"})
 
 
+def test_a_name_that_is_a_path_is_refused():
+    with pytest.raises(CkptflowError, match="name: holds"):
+        parse_target("gguf", name="/home/me/pirate")
+
+
 def test_norwegian_is_not_taken_for_false():
     with pytest.raises(CkptflowError, match="quote it"):
         parse_card({"language": ["en", False]})

@@ -11,7 +11,7 @@ import tokenizers
 import torch
 import transformers
 from support.fake_hub import Repo, hub, waits  # noqa: F401
-from support.models import folder_bytes, save_tiny
+from support.models import edit_json, folder_bytes, load_hf, save_tiny
 from support.programs import require
 from support.tokenizers import write_tiktoken
 
@@ -265,6 +265,18 @@ def test_a_gguf_says_what_its_card_does(source, tmp_path):
     relicensed = keys_of(convert(result.folder, "gguf", tmp_path / "again", card={"license": "mit"}))
     changed = {"general.license": "mit", "general.license.name": None, "general.license.link": None}
     assert {key: relicensed.get(key) for key in stated} == stated | changed
+
+
+def test_an_old_models_sampling_defaults_come_from_its_config(source, tmp_path):
+    (source / "generation_config.json").unlink()
+    edit_json(source / "config.json", do_sample=True, temperature=0.25)
+    result = convert(source, "gguf", tmp_path / "out", verify="tensors")
+    assert keys_of(result)["general.sampling.temp"] == load_hf(source).generation_config.temperature == 0.25
+
+
+def test_a_licence_may_have_spaces_in_its_name(source, tmp_path):
+    result = convert(put(source, {"Qwen LICENSE AGREEMENT": b"Terms"}), "gguf", tmp_path / "out")
+    assert (result.folder / "Qwen LICENSE AGREEMENT").read_bytes() == b"Terms"
 
 
 def test_another_tools_general_keys_stay_or_are_named(source, tmp_path):

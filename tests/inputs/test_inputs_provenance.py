@@ -53,6 +53,7 @@ def test_paths_and_tokens_of_the_author_stay_behind(tmp_path, format, fields):
     }
     for name, text in others.items():
         (source / name).write_text(text)
+    (source / "notes.txt").write_text("Café: /private/notes", "latin-1")
     (source / "state.pt").write_bytes(b"\x80" + TOKEN.encode())
     folder = ckptflow.convert(source, format, tmp_path / "out").folder
     leaks = re.compile(rb"[/\\_:\"]private")

@@ -98,7 +98,7 @@ class Bench:
         return SimpleNamespace(
             tokenizer=self.describe(tokenizer) if isinstance(tokenizer, Path) else tokenizer,
             overrides=Overrides(pre_tokenizer=pre_tokenizer),
-            model=SimpleNamespace(vocab=rows or ROWS, architecture=architecture),
+            model=SimpleNamespace(vocab=rows or ROWS, architecture=architecture, hf_config="{}"),
             source=SimpleNamespace(checkpoint=checkpoint, tokenizer_origin=None),
         )
 

@@ -71,11 +71,11 @@ def _without_private(name: str, path: Path, has_code: bool) -> bytes | Copy | No
         return Copy(str(path))
     content = path.read_bytes()
     try:
-        text = content.decode()
+        text = content.decode(errors="surrogateescape" if _PROSE.fullmatch(name) else "strict")  # Latin-1 too
     except UnicodeDecodeError:
         return None if holds_token(content) else Copy(str(path))
     if is_model_text(name):
-        return without_secrets(text).encode() if holds_token(content) else Copy(str(path))
+        return without_secrets(text).encode(errors="surrogateescape") if holds_token(content) else Copy(str(path))
     is_prose = _PROSE.fullmatch(name) or LEGAL.fullmatch(name)
     may_load_paths = not is_prose and (has_code or name.endswith(".py") or name == embedders.MODULES)
     if name.endswith(".json"):
@@ -84,4 +84,4 @@ def _without_private(name: str, path: Path, has_code: bool) -> bytes | Copy | No
             cleaned = json.dumps(without_private(document, keeps_paths=may_load_paths), indent=2)
             return Copy(str(path)) if cleaned == json.dumps(document, indent=2) else f"{cleaned}\n".encode()
     cleaned = without_secrets(text) if may_load_paths else prose_without_paths(text)
-    return Copy(str(path)) if cleaned == text else cleaned.encode()
+    return Copy(str(path)) if cleaned == text else cleaned.encode(errors="surrogateescape")

@@ -13,7 +13,7 @@ from ckptflow.records.digests import FileIdentity
 TOKENIZER_ABOVE = "../tokenizer.model"
 TEMPLATE_FOLDER = "additional_chat_templates"
 LEGAL = re.compile(
-    r"(?i)(?!.*\.(py|json)$)([\w.-]+[_.-])?(licen[cs]es?|notices?|copying|copyright|use_policy)([_.-][\w.-]+|/.+)?"
+    r"(?i)(?!.*\.(py|json)$)([\w. -]+[_. -])?(licen[cs]es?|notices?|copying|copyright|use_policy)([_. -][\w. -]+|/.+)?"
 )
 
 

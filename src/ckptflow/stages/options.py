@@ -12,6 +12,7 @@ from ckptflow.errors import InputError, unknown
 from ckptflow.formats import FORMATS
 from ckptflow.records.card import check_card
 from ckptflow.records.documents import as_type
+from ckptflow.records.privacy import without_private
 from ckptflow.records.settings import DEFAULT_SHARD_BYTES, LEVELS, Level, Overrides, Target
 from ckptflow.stages.spellings import parse_dtype, parse_format
 
@@ -138,6 +139,10 @@ def parse_target(
     shard_bytes = DEFAULT_SHARD_BYTES if max_shard_size is None else parse_size(max_shard_size)
     if chosen.name != "gguf":
         return Target(chosen.name, dtype_name, shard_bytes if chosen.sharded else DEFAULT_SHARD_BYTES)
+    if name and without_private(name) != name:
+        raise InputError(
+            "name: holds a token or a path of this machine, and a GGUF's name is published; choose another"
+        )
     return Target(
         chosen.name,
         dtype_name,

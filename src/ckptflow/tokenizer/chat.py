@@ -78,7 +78,13 @@ def _in_sandbox(job: str) -> list[str | None]:
         Path(spec.origin).parents[1] for spec in map(find_spec, ("jinja2", "markupsafe")) if spec and spec.origin
     ]
     environment = {name: os.environ[name] for name in _TO_START_PYTHON if name in os.environ}
-    command = [sys.executable, "-P", "-S", Path(__file__).with_name("template_sandbox.py"), *libraries]
+    command: list[str | Path] = [
+        sys.executable,
+        "-P",
+        "-S",
+        Path(__file__).with_name("template_sandbox.py"),
+        *libraries,
+    ]
     try:
         done = subprocess.run(
             command, input=job.encode(), capture_output=True, env=environment, timeout=_TIMEOUT_SECONDS, check=False

@@ -64,11 +64,13 @@ def _from_gguf(path: Path) -> dict[str, Any]:
     return found | ({"do_sample": True} if found.keys() - {"repetition_penalty"} else {})
 
 
-def gguf_keys(tokenizer: Tokenizer) -> dict[str, Any]:
-    stated = settings(tokenizer)
+def gguf_keys(tokenizer: Tokenizer, model_config: dict[str, Any]) -> dict[str, Any]:
+    """Models from before generation_config.json state their defaults in their config."""
+    is_old = GENERATION not in tokenizer.files and model_config.get("do_sample") is True
+    stated = dict(model_config) if is_old else settings(tokenizer)
     stated |= {"temperature": 0.0} if stated.get("do_sample") is False else {}
     return {
-        PREFIX + key: as_type(stated[name], kind, f"{tokenizer.files.get(GENERATION)}: {name}")
+        PREFIX + key: as_type(stated[name], kind, f"{tokenizer.files.get(GENERATION, 'config.json')}: {name}")
         for name, (key, kind) in SAMPLING.items()
         if stated.get(name) is not None
     }

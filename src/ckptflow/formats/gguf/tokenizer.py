@@ -1,5 +1,6 @@
 """What llama.cpp is given of a tokenizer, and the tokenizers to which it would give other ids."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,16 +25,17 @@ def export(index: Index) -> Export:
         has = f"only {some(tokenizer.copied)}, of a kind that it cannot hold" if tokenizer.copied else "none"
         raise RefusalError(f"gguf needs a tokenizer and the source has {has}; supply one with the `tokenizer` setting")
     override = _checked_override(vocabulary, index.overrides.pre_tokenizer)
+    sampling = generation.gguf_keys(tokenizer, json.loads(index.model.hf_config))
     if tokenizer.kind == "gguf" and not tokenizer.files:
         metadata = gguf_keys.embedded(vocabulary.path) | ({PREFIX + "pre": override} if override else {})
-        return Export(metadata=gguf_keys.padded(metadata, rows) | generation.gguf_keys(tokenizer))
+        return Export(metadata=gguf_keys.padded(metadata, rows) | sampling)
     if obstacle := next(_obstacles(index, contents, vocabulary), None):
         raise _refusal(vocabulary, obstacle)
     rule, rule_notes = _rule(vocabulary, override) if vocabulary.scheme == "bytes" else (None, [])
     algorithm = "gpt2" if rule else _piece_algorithm(index, vocabulary)
     ids, stop_notes = _id_keys(vocabulary, tokenizer.ids, rows)
     metadata = gguf_keys.write_vocabulary(vocabulary, algorithm, rule) | ids
-    metadata |= gguf_keys.write_templates(contents.templates) | generation.gguf_keys(tokenizer)
+    metadata |= gguf_keys.write_templates(contents.templates) | sampling
     if metadata.get(PREFIX + "unknown_token_id", 0) >= rows:
         del metadata[PREFIX + "unknown_token_id"]
     notes = [*stop_notes, *rule_notes, *_notes(index, contents, vocabulary), *rowless_notes(index, vocabulary)]
