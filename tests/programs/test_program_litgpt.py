@@ -44,12 +44,12 @@ def ran(tmp_path_factory):
     sources = {name: save_tiny(root / name, model_type, **settings) for name, (model_type, settings) in TINY.items()}
     sources["flagged"] = flagged(save_tiny(root / "flagged"))
     sources["real"] = real_folder(SMOLLM2)
-    ours = {
-        name: convert(source, "litgpt", root / f"{name}-out", verify="none").folder for name, source in sources.items()
-    }
+    results = {name: convert(source, "litgpt", root / f"{name}-out", verify="none") for name, source in sources.items()}
+    ours = {name: result.folder for name, result in results.items()}
     for folder in ours.values():
         (folder / "job.json").write_text(json.dumps(JOB))
-    edit_json(ours["real"] / "job.json", question=QUESTION, styles=[style.name for style in STYLES])
+    styles = [style.name for style in STYLES]
+    edit_json(ours["real"] / "job.json", question=QUESTION, usage=results["real"].usage, styles=styles)
     theirs = shutil.copytree(sources["real"], root / SMOLLM2)
     subprocess.run([python, "-P", ROOT / "tests/support/litgpt_runner.py", theirs, *ours.values()], check=True)
     (theirs / "model.safetensors").unlink()

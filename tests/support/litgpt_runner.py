@@ -7,8 +7,9 @@ import json
 import sys
 from pathlib import Path
 
+import litgpt
 import torch
-from litgpt import GPT, LLM, Config, Tokenizer, prompts
+from litgpt import GPT, Config, Tokenizer, prompts
 from litgpt.scripts.convert_hf_checkpoint import convert_hf_checkpoint
 from litgpt.utils import check_valid_checkpoint_dir
 
@@ -27,8 +28,8 @@ for folder in ours:
     answer = {"logits": logits, "ids": Tokenizer(folder).encode(job["text"])}
     answer["styles"] = {name: getattr(prompts, name)().apply("{prompt}") for name in job.get("styles", ())}
     if question := job.get("question"):
-        llm = LLM.load(str(folder), distribute=None)
-        llm.distribute(accelerator="cpu", precision="32-true")
+        exec(job["usage"], names := {"litgpt": litgpt})
+        llm = names["llm"]
         answer["prompt"] = llm.preprocessor.encode(llm.prompt_style.apply(question))
         answer["reply"] = llm.generate(question, top_k=1, max_new_tokens=20)
     torch.save(answer, folder / "answer.pt")
