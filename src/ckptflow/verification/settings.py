@@ -25,6 +25,7 @@ _SAME_ACTIVATION = {"swish": "silu", "gelu_pytorch_tanh": "gelu_new", "gelu_fast
 _WINDOW_KEYS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
 # These act only on large values, so they count even where one side's class has no such field.
 _LIMITS = re.compile(r"softcap|soft_cap|clip|clamp|limit")
+_TEMPERATURE = "attn_temperature_tuning"  # it acts only on long inputs; some configs say 4 for true
 _FINAL_CAP = "final_logit_softcapping"
 # The attention's scale is not among these: it may be folded into Q, and it shows in every logit.
 _OTHERS = re.compile(
@@ -114,6 +115,7 @@ def setting_differences(
     """`context` and `eps`, if given, stand for the source's. `scale` is that of the result's hidden state."""
     expected, found, context = source.settings, result.settings, context or context_of(source)
     pairs = {label: (_first(expected, names), _first(found, names)) for label, names in _COMMON.items()}
+    pairs[_TEMPERATURE] = bool(expected.get(_TEMPERATURE)), bool(found.get(_TEMPERATURE))
     pairs["context"] = context, context_of(result)
     for key in sorted(expected.keys() | found.keys()):
         if _LIMITS.search(key) or (_OTHERS.search(key) and key in expected and key in found):
