@@ -203,3 +203,9 @@ def test_what_llama_cpps_own_converter_writes_otherwise_raises_no_alarm(sources,
     write(run := Run(partial(index_of, sources(row)), Target("gguf"), tmp_path / "out"))
     record = ckptflow.verify(sources(row), run.folder / "model.gguf", threads=1)
     assert record.passed and record.function, record.verdict
+
+
+def test_a_period_without_a_window_raises_no_alarm(tmp_path):
+    settings = ROWS["olmo3"].settings | {"layer_types": ["full_attention"] * 5}
+    source = save_tiny(tmp_path / "source", "olmo3", **settings)
+    assert ckptflow.convert(source, "gguf", tmp_path / "out", threads=1).verification.function
