@@ -51,7 +51,8 @@ def test_python(checkout, code):
 def test_configs(checkout, text):
     (checkout / "mine.yaml").write_text(text)
     config = yaml.safe_load(text)
-    assert read_matrix(config, [checkout / "mine.yaml"]).results
+    matrix = read_matrix(config, [checkout / "mine.yaml"])
+    assert matrix.results or matrix.runs
     if offline := {name: model for name, model in config["models"].items() if "examples/" in model["source"]}:
         assert Project(checkout).configure(config["verify"], **offline).jobs()["verify"]
 

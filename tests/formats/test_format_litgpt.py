@@ -2,10 +2,11 @@
 
 import pytest
 import torch
+from support.architectures import rows
 from support.models import hf_logits, save_tiny
 from support.routes import assert_same_bits, convert, edit_yaml, hf_tensors, index_of, rewrite_torch, rope
 
-from ckptflow import InputError
+from ckptflow import InputError, RefusalError
 
 
 def by_group(tensors):
@@ -48,3 +49,9 @@ def test_other_architectures_are_refused(tmp_path, field, value):
     edit_yaml(folder / "model_config.yaml", **{field: value})
     with pytest.raises(InputError, match=field):
         index_of(folder)
+
+
+def test_a_bias_that_litgpt_would_give_the_experts_too_is_refused(tmp_path):
+    source = save_tiny(tmp_path / "source", "qwen3_moe", **rows()["qwen3_moe"].settings, attention_bias=True)
+    with pytest.raises(RefusalError, match="every expert a bias"):
+        convert(source, "litgpt", tmp_path / "out")

@@ -90,6 +90,13 @@ def test_scaled_rope_takes_its_factor_from_the_user(tmp_path, factor):
     assert torch.equal(hf_logits(result), hf_logits(hf))
 
 
+@pytest.mark.parametrize("factor", [8.0, 32.0])
+def test_scaled_rope_is_loaded_by_the_code_that_has_it_and_another_factor_is_noted(tmp_path, factor):
+    result = convert(save_tiny(tmp_path / "hf", **rope("llama3", 5e5, factor=factor)), "meta", tmp_path / "out")
+    assert result.usage.startswith("from llama_models.llama3.generation import Llama3; generator = Llama3.build(")
+    assert any("Meta's code scales RoPE by 8" in note for note in result.manifest.notes) == (factor != 8)
+
+
 def test_a_sentencepiece_model_one_level_up_becomes_a_working_tokenizer(tmp_path):
     _, meta = save_meta(tmp_path)
     write_sentencepiece(meta.parent)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from ckptflow.bindings import Binding, Key, Only, UnhandledError
+from ckptflow.bindings import Binding, Key, Only, Require, UnhandledError
 from ckptflow.bindings.keys import Config, KeyRow
 from ckptflow.plan.ops import round_up
 from ckptflow.records.documents import as_type
@@ -16,6 +16,11 @@ from ckptflow.spec.rope import Linear, Llama3
 
 INERT = ("hf_config", "n_topk_groups", "n_topk_scores_per_group", "norm_topk_prob")  # without expert groups
 _GELUS = {"none": "gelu", "tanh": "gelu_new"}
+
+
+def _biased_experts(settings: Settings) -> str | None:
+    is_biased = settings["experts.count"] and settings["attention.out_bias"]
+    return "attention has an output bias, and LitGPT would then give every expert a bias too" if is_biased else None
 
 
 class _MlpKeys(msgspec.Struct):
@@ -204,6 +209,7 @@ KEYS = Binding(
     Only("routed_scaling_factor", 1.0),
     _MlpClass(),
     Key("bias", "attention.out_bias", "mlp.bias", default=True),
+    Require("unbiased experts", _biased_experts),
     Key("attn_bias", "attention.qkv_bias", default=False, read=lambda is_on, settings: is_on or settings["mlp.bias"]),
     Key("sliding_window_size", "attention.window"),
     Key("sliding_window_indices", "layer_types", kind=list[int], read=_layer_types, write=_sliding_flags),
