@@ -12,6 +12,7 @@ from support.routes import assert_same_bits, convert, hf_tensors, index_of, pair
 from support.tokenizers import write_sentencepiece, write_tiktoken
 
 from ckptflow import InputError
+from ckptflow.formats.meta.params import ROPE_FACTORS
 
 CONTEXT = {"context": 200}
 SIZES = {"hidden_size": 128, "num_attention_heads": 8, "intermediate_size": 448, "vocab_size": 600}
@@ -91,8 +92,10 @@ def test_scaled_rope_takes_its_factor_from_the_user(tmp_path, factor):
 
 
 @pytest.mark.parametrize("factor", [8.0, 32.0])
-def test_scaled_rope_is_loaded_by_the_code_that_has_it_and_another_factor_is_noted(tmp_path, factor):
-    result = convert(save_tiny(tmp_path / "hf", **rope("llama3", 5e5, factor=factor)), "meta", tmp_path / "out")
+def test_scaled_rope_is_loaded_by_the_code_that_has_it_and_another_factor_is_noted(tmp_path, monkeypatch, factor):
+    monkeypatch.setitem(ROPE_FACTORS, (128, 2), factor)  # as if Meta had published this size
+    hf, _ = save_meta(tmp_path, **rope("llama3", 5e5, factor=factor))
+    result = convert(hf, "meta", tmp_path / "out")
     assert result.usage.startswith("from llama_models.llama3.generation import Llama3; generator = Llama3.build(")
     assert any("Meta's code scales RoPE by 8" in note for note in result.manifest.notes) == (factor != 8)
 
