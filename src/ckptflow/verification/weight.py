@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ckptflow.containers.stored import as_matrix
 
-BLOCK_VALUES = 1 << 20
+BLOCK_VALUES = 1 << 19  # larger blocks leave the cache, and cost fresh pages each time
 
 
 class Weight(NamedTuple):
