@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from math import prod
 
 import msgspec
 import torch
@@ -13,7 +14,8 @@ from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
 from ckptflow.plan.view import View, whole
 from ckptflow.values.reading import Reader
-from ckptflow.verification.weight import Weight, Weights
+from ckptflow.verification.shaping import read_in_chunks
+from ckptflow.verification.weight import BLOCK_VALUES, Weight, Weights
 
 
 class _Unrounded(msgspec.Struct, frozen=True, gc=False):
@@ -36,7 +38,11 @@ def planned_weights(stack: ExitStack, index: Index, plan: Plan) -> Weights:
     for tensor in plan.tensors:
         view = tensor.view
         is_computed = is_merged or any(piece.is_mapped for piece in view.pieces)
-        weights[tensor.name] = Weight(view.shape, tensor.dtype, _Unrounded(assembler, view), is_computed=is_computed)
+        weight = Weight(view.shape, tensor.dtype, _Unrounded(assembler, view), is_computed=is_computed)
+        # The engine's chunks are larger than a block where each has to pass over a whole transposed tensor.
+        if prod(view.shape) > BLOCK_VALUES and len((chunks := assembler.chunks(view))[0]) > len(next(weight.blocks())):
+            weight = read_in_chunks(weight, chunks)
+        weights[tensor.name] = weight
     return weights
 
 

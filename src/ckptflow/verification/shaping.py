@@ -180,6 +180,16 @@ def derived(function: Callable[..., Tensor], *weights: Weight, shape: Sequence[i
     return _made_of(weights, shape, partial(_derived_rows, function, weights))._replace(dtype="float32")
 
 
+def read_in_chunks(weight: Weight, chunks: Sequence[range]) -> Weight:
+    """For a weight of which a few rows cost as much to read as a whole chunk. Its dtype stays as it is."""
+
+    def held(chunk: range) -> Weight:
+        rows = partial(_rows_of_whole, (weight, chunk), partial(weight.raw, chunk))
+        return Weight((len(chunk), as_matrix(weight.shape)[1]), weight.dtype, rows)
+
+    return weight._replace(raw=concatenated(list(map(held, chunks))).raw)
+
+
 def forget_derived() -> None:
     _held.clear()
 
