@@ -113,12 +113,17 @@ def test_a_cast_rounds_only_what_transformers_rounds(tmp_path, model_type, loade
 
 
 def test_a_multimodal_model_is_whole_in_hf_and_its_text_tower_elsewhere(tmp_path):
-    text = tiny_model("gemma3_text", query_pre_attn_scalar=16, sliding_window=9)
+    settings = {
+        "query_pre_attn_scalar": 16,
+        "sliding_window": 9,
+        "layer_types": ["sliding_attention", "full_attention"],
+    }
+    text = tiny_model("gemma3_text", **settings)
     vision = SMALL | {"model_type": "siglip_vision_model", "image_size": 8, "patch_size": 4}
     config = transformers.Gemma3Config(text_config=text.config, vision_config=vision, mm_tokens_per_image=4)
     model = transformers.Gemma3ForConditionalGeneration(config)
     model.model.language_model.load_state_dict(text.model.state_dict())
-    source = save_tiny(tmp_path / "source", "gemma3_text", query_pre_attn_scalar=16, sliding_window=9)
+    source = save_tiny(tmp_path / "source", "gemma3_text", **settings)
     logits = hf_logits(source)
     model.save_pretrained(source)
 

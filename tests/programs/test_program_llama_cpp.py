@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 import transformers
-from support.llama_cpp import TEXT, llama_cpp_logits
+from support.llama_cpp import llama_cpp_logits
 from support.models import GPT2, SMOLLM2, hf_logits, save_tiny
 from support.programs import require
 from support.routes import GRANITE, PYTHIA, convert, real_folder, rope
@@ -59,8 +59,10 @@ def test_every_dtype_runs(tmp_path, model_type, dtype, share):
 def test_real_models_go_from_the_hub_with_full_verification(roomy_path, repo):
     result = convert(f"hf://{repo}", "gguf", roomy_path / "out", dtype="float32")
     assert result.verification.function and result.verification.drift
-    found, _ = llama_cpp_logits(result.folder, source := real_folder(repo))
-    ids = transformers.AutoTokenizer.from_pretrained(source)(TEXT).input_ids
+    # Prose, because on an emoji's bytes Pythia magnifies ggml's approximate GELU to 3e-4, in transformers too.
+    prose = "Hello world, this is a test of the converter. It should give the same logits as the original model does."
+    found, _ = llama_cpp_logits(result.folder, source := real_folder(repo), prose)
+    ids = transformers.AutoTokenizer.from_pretrained(source)(prose).input_ids
     found, expected = found[: len(ids)], hf_logits(source, ids)  # with the model's own GELU, not ggml's
     assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
 

@@ -27,11 +27,11 @@ def _transformers_logits(source, ids):
         return model(input_ids=torch.tensor([ids])).logits[0]
 
 
-def llama_cpp_logits(result, source):
+def llama_cpp_logits(result, source, start=TEXT):
     """llama.cpp's logits on our result, and transformers' on the source, once their token ids agree."""
     program, tokenizer = require("llama-results"), tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
     # llama-results aborts on an odd vocabulary unless the tokens are a multiple of four.
-    text = next(text for n in range(8) if len(tokenizer.encode(text := TEXT + " a" * n + "!" * (n > 3))) % 4 == 0)
+    text = next(text for n in range(8) if len(tokenizer.encode(text := start + " a" * n + "!" * (n > 3))) % 4 == 0)
     answer_path = result.with_name(f"{result.name}.answer.gguf")
     command = [program, "-m", result / "model.gguf", "-p", text, "-o", answer_path, *EXACT]
     no_debugger = os.environ | {"GGML_NO_BACKTRACE": "1"}

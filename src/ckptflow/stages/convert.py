@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from ckptflow.records.checkpoint import Source
@@ -60,10 +61,10 @@ def convert_into(
         occupants = [Occupant(folder) for folder in folders.values()]
         for occupant in occupants:
             occupant.check_replaceable(source)
+        check = partial(verify, index, text=text, cache=cache, progress=verify_progress)
         for target, plan, staged, occupant in zip(folders, plans, stagings, occupants, strict=True):
             save(index, plan, staged, threads, written, digested=digested)
-            imports.wait()
-            record = verify(index, plan, staged, level, threads, text=text, cache=cache, progress=verify_progress)
+            record = check(plan, staged, level, threads, await_warm_up=imports.wait)
             manifest = read_manifest(staged)
             notes = replacement_notes(occupant.manifest(), manifest)
             publish_over(occupant, staged, source)

@@ -61,12 +61,14 @@ def _check(
     text: Path | None,
     cache: Path | None,
     progress: Progress,
+    await_warm_up: Callable[[], object],
 ) -> Record:
     if level == "none":
         return Record(True, level, "not verified")
     files = read_manifest(folder).files
     # Digesting starts first: it brings the files from the disk while torch is being imported.
     with identifying({name: str(folder / name) for name in files if (folder / name).exists()}, None, 1) as identities:
+        await_warm_up()
         from ckptflow.verification.checks import run_checks
         from ckptflow.verification.pair import Request
 
@@ -95,12 +97,15 @@ def verify(
     text: Path | None = None,
     cache: Path | None = None,
     progress: Progress = lambda done, total: None,
+    await_warm_up: Callable[[], object] = lambda: None,
 ) -> Record:
     """Check the folder that `save` made of `plan`, and record in it the level that it has passed. Raises if none.
 
     Drift is measured on the file `text`. The results of one source share its forward pass through the file `cache`.
+    `await_warm_up` waits for a `warm_up` on another thread, since two threads must not import torch at once.
     """
-    record, manifest = _check(index, plan, folder, level, threads, text, cache, progress), read_manifest(folder)
+    record = _check(index, plan, folder, level, threads, text, cache, progress, await_warm_up)
+    manifest = read_manifest(folder)
     if manifest.verification != (passed := level if record.passed else "none"):
         write_record(folder / MANIFEST, replace(manifest, verification=passed))
     if not record.passed:
