@@ -43,7 +43,7 @@ def stamp(tmp_path):
 @pytest.fixture
 def hashed(monkeypatch):
     paths = []
-    monkeypatch.setattr(memo, "identify", lambda path, _: paths.append(path) or identify(path))
+    monkeypatch.setattr(memo, "identify", lambda path, *_: paths.append(path) or identify(path))
     return paths
 
 
@@ -154,7 +154,7 @@ def test_a_file_hashed_within_a_tick_of_its_last_write_is_read_again(folder, sta
 
 
 def test_a_file_that_changes_while_it_is_hashed_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(memo, "identify", lambda path, _: path.write_bytes(b"new"))
+    monkeypatch.setattr(memo, "identify", lambda path, *_: path.write_bytes(b"new"))
     with pytest.raises(InputError, match="changed while it was being read"):
         download(address(folder))
 

@@ -7,6 +7,7 @@ import msgspec
 import xxhash
 
 new_digest = xxhash.xxh3_128
+READ_BYTES = 512 << 10  # stays in the processor's cache
 
 
 class FileIdentity(msgspec.Struct, frozen=True):
@@ -14,9 +15,9 @@ class FileIdentity(msgspec.Struct, frozen=True):
     xxh3_128: str
 
 
-def identify(path: Path, abandoned: Event | None = None) -> FileIdentity:
+def identify(path: Path, abandoned: Event | None = None, read_bytes: int = READ_BYTES) -> FileIdentity:
     """Gives up once `abandoned` is set, so that an error or Ctrl-C need not wait for a hundred gigabytes."""
-    digest, buffer = new_digest(), memoryview(bytearray(512 << 10))
+    digest, buffer = new_digest(), memoryview(bytearray(min(read_bytes, path.stat().st_size + 1)))
     with path.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
             if abandoned and abandoned.is_set():

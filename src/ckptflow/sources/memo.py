@@ -12,7 +12,7 @@ from typing import cast
 import msgspec
 
 from ckptflow.errors import InputError
-from ckptflow.records.digests import FileIdentity, identify, new_digest
+from ckptflow.records.digests import READ_BYTES, FileIdentity, identify, new_digest
 from ckptflow.records.documents import read_record, write_record
 from ckptflow.system.stamps import Stamp, stamp_of
 
@@ -27,12 +27,16 @@ class Memo(msgspec.Struct, frozen=True):
 
 
 @contextmanager
-def identifying(files: Mapping[str, str], memo: Path | None, threads: int) -> Iterator[Callable[[], Identities]]:
+def identifying(
+    files: Mapping[str, str], memo: Path | None, threads: int, read_bytes: int = READ_BYTES
+) -> Iterator[Callable[[], Identities]]:
     """Digests in the background. Call what this yields to wait for the result."""
     abandoned = Event()
     with ThreadPoolExecutor(threads) as pool:
         try:
-            jobs = {name: pool.submit(_identify, Path(files[name]), memo, abandoned) for name in sorted(files)}
+            jobs = {
+                name: pool.submit(_identify, Path(files[name]), memo, abandoned, read_bytes) for name in sorted(files)
+            }
             yield lambda: {name: job.result() for name, job in jobs.items()}
         finally:
             abandoned.set()
@@ -54,11 +58,11 @@ def _entry(path: Path, memo: Path) -> Path:
     return memo / f"{new_digest(os.fsencode(path.resolve())).hexdigest()}.json"
 
 
-def _identify(path: Path, memo: Path | None, abandoned: Event) -> FileIdentity:
+def _identify(path: Path, memo: Path | None, abandoned: Event, read_bytes: int) -> FileIdentity:
     if memo and (known := _recall(path, memo)):
         return known
     started_ns, stamp = time.time_ns(), stamp_of(path)
-    identity = identify(path, abandoned)
+    identity = identify(path, abandoned, read_bytes)
     if stamp_of(path) != stamp:
         raise InputError(f"{path}: changed while it was being read; run again once it is fully written")
     # A second write within the same tick of the file system's clock would leave the stamp as it is.

@@ -26,6 +26,7 @@ from ckptflow.verification.errors import UnreadableResultError
 from ckptflow.verification.record import Record, failure
 
 Progress = Callable[[int, int], object]  # work done so far, and in all
+_READ_BYTES = 16 << 20  # large, because each read waits its turn at the interpreter, which an import keeps busy
 
 
 def warm_up(index: Index) -> None:
@@ -67,7 +68,8 @@ def _check(
         return Record(True, level, "not verified")
     files = read_manifest(folder).files
     # Digesting starts first: it brings the files from the disk while torch is being imported.
-    with identifying({name: str(folder / name) for name in files if (folder / name).exists()}, None, 1) as identities:
+    present = {name: str(folder / name) for name in files if (folder / name).exists()}
+    with identifying(present, None, 1, _READ_BYTES) as identities:
         await_warm_up()
         from ckptflow.verification.checks import run_checks
         from ckptflow.verification.pair import Request
