@@ -80,3 +80,7 @@ class Rope(msgspec.Struct, frozen=True, kw_only=True):
     theta: Real = 10000.0
     scaling: Scaling | None = None
     interleaved: bool = False  # neighbouring dimensions turn together, not those half a head apart
+
+    @property
+    def is_scaled_in_bands(self) -> bool:
+        return isinstance(self.scaling, Llama3)

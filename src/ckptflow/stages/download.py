@@ -65,7 +65,7 @@ def _completed(
 
 
 def _without_path_as_parent(found: Origin, base: Address) -> Origin:
-    """PEFT records a base such as models/llama just as it does a repo's name."""
+    """PEFT records a base such as models/base just as it does a repo's name."""
     is_path = base.kind == "local" and any(
         base.location.endswith(f"/{name}") for name in found.card.get("base_model", ())
     )

@@ -9,7 +9,6 @@ from ckptflow.plan.view import whole
 from ckptflow.records.checkpoint import Source
 from ckptflow.records.settings import Overrides
 from ckptflow.spec.names import EMBEDDING, HEAD
-from ckptflow.spec.rope import Llama3
 from ckptflow.tokenizer import describe, describe_verbatim
 
 # Ranks each keep a copy of every norm, and those of a published model can drift apart by a step or two of bfloat16.
@@ -78,6 +77,6 @@ def load(source: Source, overrides: Overrides, *, headers_only: bool = False) ->
         model.vocab,
         where if checkpoint.format == "gguf" else None,
         processor=checkpoint.files.get("processor_config.json"),
-        scaled_rope=isinstance(model.spec.rope.scaling, Llama3),
+        scaled_rope=model.spec.rope.is_scaled_in_bands,
     )
     return Index(source, overrides, model, tokenizer)
