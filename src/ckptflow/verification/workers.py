@@ -18,6 +18,7 @@ from ckptflow.verification.weight import BLOCK_VALUES, Weight, are_identical
 
 T = TypeVar("T")
 _SMALL_VALUES = 1 << 17  # not worth handing to another thread
+_ROW_STEP = 16
 
 
 class Workers(ThreadPoolExecutor):
@@ -60,14 +61,19 @@ class Workers(ThreadPoolExecutor):
         outputs = torch.empty(len(inputs), weight.shape[0])
         # On AMD's processors oneDNN is twice as fast as the BLAS that torch would pick.
         use_onednn = torch.backends.mkldnn.is_available() and len(inputs) > 1 and prod(weight.shape) > _SMALL_VALUES
-        prepared = inputs.contiguous().to_mkldnn() if use_onednn else inputs
+        # It keeps a kernel for every shape that it has met, and each expert gets another number of tokens.
+        prepared = (
+            functional.pad(inputs, (0, 0, 0, -len(inputs) % _ROW_STEP)).contiguous().to_mkldnn()
+            if use_onednn
+            else inputs
+        )
 
         def fill(rows: range) -> None:
             if weight.multiply:
                 outputs[:, rows.start : rows.stop] = weight.multiply(inputs, rows)
             else:
                 block = self._widened(weight.values(rows))
-                outputs[:, rows.start : rows.stop] = functional.linear(prepared, block).to_dense()
+                outputs[:, rows.start : rows.stop] = functional.linear(prepared, block).to_dense()[: len(inputs)]
 
         list(self.over_blocks(fill, weight))
         return outputs
