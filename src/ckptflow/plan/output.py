@@ -8,7 +8,7 @@ from ckptflow.containers.stored import Stored
 from ckptflow.containers.writer import Entry
 from ckptflow.encodings.entries import entries_of
 from ckptflow.plan.view import View
-from ckptflow.records.checkpoint import Copy
+from ckptflow.records.checkpoint import Checkpoint, Copy
 from ckptflow.records.settings import Target
 
 
@@ -77,3 +77,9 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def weight_bytes(self) -> int:
         return sum(tensor.size for tensor in self.tensors)
+
+    def with_current_paths(self, checkpoint: Checkpoint) -> "Plan":
+        """A plan outlives a move of its source, which only the index follows."""
+        paths = checkpoint.files
+        files = {name: Copy(paths[name]) if isinstance(file, Copy) else file for name, file in self.files.items()}
+        return msgspec.structs.replace(self, files=files)

@@ -7,13 +7,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from ckptflow.engine.run import run
 from ckptflow.errors import ResourceError, own_errors
 from ckptflow.plan.index import Index
 from ckptflow.plan.output import Plan
-from ckptflow.records.checkpoint import Checkpoint, Copy
+from ckptflow.records.checkpoint import Copy
 from ckptflow.records.documents import write_record
 from ckptflow.records.manifest import MANIFEST, SCHEMA_VERSION, Manifest, portable, sealed, tool_versions
 from ckptflow.records.privacy import without_paths, without_private
@@ -25,12 +24,6 @@ def _bytes_needed(plan: Plan) -> int:
     small = (Path(file.path).stat().st_size if isinstance(file, Copy) else len(file) for file in plan.files.values())
     headers = sum(2 * len(msgspec.json.encode(file.metadata)) + 512 * len(file.tensors) for file in plan.weights)
     return plan.weight_bytes + sum(small) + headers
-
-
-def _with_current_paths(plan: Plan, checkpoint: Checkpoint) -> Plan:
-    """A plan outlives a move of its source, which only the index follows."""
-    paths = checkpoint.files
-    return replace(plan, files={n: Copy(paths[n]) if isinstance(f, Copy) else f for n, f in plan.files.items()})
 
 
 @own_errors()
@@ -47,7 +40,7 @@ def save(
 
     A caller that is digesting the source already, for this result and others, passes `digested`.
     """
-    plan = _with_current_paths(plan, index.source.checkpoint)
+    plan = plan.with_current_paths(index.source.checkpoint)
     written, total = 0, plan.weight_bytes
 
     def count(size: int) -> None:

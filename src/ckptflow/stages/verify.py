@@ -46,11 +46,12 @@ def _lost_files(index: Index, plan: Plan, folder: Path) -> list[str]:
     def has_arrived(name: str, file: bytes | Copy) -> bool:
         if not (folder / name).is_file():
             return False
-        if isinstance(file, Copy):  # a plan outlives a move of its source, which only the index follows
-            return filecmp.cmp(index.source.checkpoint.files.get(name, file.path), folder / name, shallow=False)
+        if isinstance(file, Copy):
+            return filecmp.cmp(file.path, folder / name, shallow=False)
         return (folder / name).read_bytes() == file
 
-    return [name for name, file in plan.files.items() if not has_arrived(name, file)]
+    files = plan.with_current_paths(index.source.checkpoint).files
+    return [name for name, file in files.items() if not has_arrived(name, file)]
 
 
 def _check(
